@@ -1,0 +1,127 @@
+"""A whole message as JSON, and back. Reading runs no code that the data names."""
+
+import base64
+import dataclasses
+import json
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, messages_from_dict
+from pydantic import BaseModel
+
+from langmem_rolling.errors import InvalidInputError
+
+MAX_MESSAGE_BYTES = 64 * 2**20
+
+_EMPTY_BY_DEFAULT = ("additional_kwargs", "response_metadata", "tool_calls", "invalid_tool_calls")
+_TAG = "$type"
+_READERS: dict[str, Callable[[Any], object]] = {
+    "bytes": base64.b64decode,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "time": time.fromisoformat,
+    "timedelta": lambda parts: timedelta(*parts),
+    "decimal": Decimal,
+    "uuid": UUID,
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "dict": dict,
+    "document": lambda fields: Document(**fields),
+    "message": lambda fields: _message(fields),
+}
+
+
+def dump_message(message: BaseMessage) -> bytes:
+    """Return the message as JSON in UTF-8, in which lone surrogates are let through."""
+    if isinstance(message.content, str):
+        _check_size(len(message.content))
+    try:
+        text = json.dumps(message_to_json(message), ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise InvalidInputError(
+            "A message holds data that is circular or nested too deeply to store. Flatten it."
+        ) from None
+    body = text.encode("utf-8", "surrogatepass")
+    _check_size(len(body))
+    return body
+
+
+def load_message(body: bytes) -> BaseMessage:
+    """Return the message that `dump_message` was given."""
+    text = body.decode("utf-8", "surrogatepass")
+    return _message(json.loads(text, object_hook=_untag if _TAG in text else None))
+
+
+def message_to_json(message: BaseMessage) -> dict[str, Any]:
+    """Return the message's fields that aren't empty, as values that JSON can hold."""
+    return {
+        name: _tagged(value)
+        for name, value in message
+        if value is not None and (name not in _EMPTY_BY_DEFAULT or value)
+    }
+
+
+def _message(fields: dict[str, Any]) -> BaseMessage:
+    return messages_from_dict([{"type": fields["type"], "data": fields}])[0]
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise InvalidInputError(
+            f"A message of {size / 2**20:,.1f} MB passes the limit of {MAX_MESSAGE_BYTES >> 20} MB."
+            " Split it, or keep the data elsewhere and send a link to it."
+        )
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return _tagged(value.value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [_tagged(item) for item in value]
+    if isinstance(value, dict) and _TAG not in value and all(isinstance(k, str) for k in value):
+        return {key: _tagged(item) for key, item in value.items()}
+    if tagged := _tag(value):
+        return {_TAG: tagged[0], "value": tagged[1]}
+    # The application's own classes come back as their data.
+    if isinstance(value, BaseModel):
+        return _tagged(dict(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: _tagged(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    return _tagged(value.tolist()) if hasattr(value, "tolist") else repr(value)
+
+
+def _tag(value: object) -> tuple[str, object] | None:
+    match value:
+        case dict():
+            return "dict", [[_tagged(key), _tagged(item)] for key, item in value.items()]
+        case tuple():
+            return "tuple", _tagged(list(value))
+        case set() | frozenset():
+            return "set" if isinstance(value, set) else "frozenset", _tagged(list(value))
+        case bytes() | bytearray():
+            return "bytes", base64.b64encode(value).decode()
+        case datetime():
+            return "datetime", value.isoformat()
+        case date() | time():
+            return "date" if isinstance(value, date) else "time", value.isoformat()
+        case timedelta():
+            return "timedelta", [value.days, value.seconds, value.microseconds]
+        case Decimal() | UUID():
+            return "uuid" if isinstance(value, UUID) else "decimal", str(value)
+        case Document():
+            return "document", _tagged(dict(value))
+        case BaseMessage():
+            return "message", message_to_json(value)
+    return None
+
+
+def _untag(fields: dict[str, Any]) -> object:
+    return _READERS[fields[_TAG]](fields["value"]) if _TAG in fields else fields

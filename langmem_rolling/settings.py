@@ -1,0 +1,87 @@
+"""A memory's options, checked once."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from langmem_rolling.errors import InvalidInputError
+
+MIN_TOKENS = 64
+MAX_RECALL_TOKENS = 4_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `RollingMemory` that are plain values."""
+
+    max_tokens: int | Literal["model"] = 16_000
+    keep_last: int = 3
+    recall_tokens: int | None = None
+    recall_scope: Literal["user", "thread"] = "user"
+    summary_prompt: str | None = None
+    summary_role: Literal["system", "user"] = "system"
+    timeout: float = 60
+    extract_facts: bool = True
+    half_life: timedelta | None = timedelta(days=30)
+    background: bool = False
+    clock: Callable[[], datetime] | None = None
+
+    def __post_init__(self) -> None:
+        limit, recall, prompt = self.max_tokens, self.recall_tokens, self.summary_prompt
+        self._require(
+            "max_tokens",
+            limit == "model" or _is_count(limit, MIN_TOKENS),
+            f'a whole number of at least {MIN_TOKENS}, or "model"',
+        )
+        self._require("keep_last", _is_count(self.keep_last, 1), "a whole number of at least 1")
+        self._require(
+            "recall_tokens",
+            recall is None or (_is_count(recall, 0) and (limit == "model" or recall < limit)),
+            "None, or a whole number from 0 to below max_tokens",
+        )
+        self._require("recall_scope", self.recall_scope in ("user", "thread"), '"user" or "thread"')
+        self._require(
+            "summary_prompt",
+            prompt is None or (isinstance(prompt, str) and bool(prompt.strip())),
+            "None, or a text of instructions",
+        )
+        self._require("summary_role", self.summary_role in ("system", "user"), '"system" or "user"')
+        self._require(
+            "timeout",
+            type(self.timeout) in (int, float) and 0 < self.timeout < math.inf,
+            "a number of seconds above 0",
+        )
+        self._require(
+            "half_life",
+            self.half_life is None
+            or (isinstance(self.half_life, timedelta) and self.half_life > timedelta(0)),
+            "None, or a timedelta above zero",
+        )
+        for flag in ("extract_facts", "background"):
+            self._require(flag, isinstance(getattr(self, flag), bool), "True or False")
+        self._require("clock", self.clock is None or callable(self.clock), "None, or a callable")
+
+    def now(self) -> datetime:
+        """Read the clock."""
+        moment = datetime.now(UTC) if self.clock is None else self.clock()
+        if not isinstance(moment, datetime) or moment.utcoffset() is None:
+            raise InvalidInputError(
+                f"clock must give an aware datetime, such as datetime.now(UTC), not {moment!r}."
+            )
+        return moment
+
+    def recall_budget(self, limit: int) -> int:
+        """Return how many tokens of a window of this size recall may take."""
+        if self.recall_tokens is None:
+            return min(limit // 10, MAX_RECALL_TOKENS)
+        return self.recall_tokens
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise InvalidInputError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= least

@@ -1,0 +1,39 @@
+"""Python values in the forms that both back ends can hold."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, timezone
+
+from langmem_rolling.storage.protocol import Session
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ESCAPED = "\x1b"
+_UNSTORABLE = re.compile("[\0\x1b\ud800-\udfff]")
+
+
+def pack_text(text: str) -> str:
+    """Escape a text that has NUL, which PostgreSQL refuses, or a lone surrogate."""
+    return _ESCAPED + text.encode("unicode_escape").decode() if _UNSTORABLE.search(text) else text
+
+
+def unpack_text(stored: str) -> str:
+    return stored[1:].encode().decode("unicode_escape") if stored.startswith(_ESCAPED) else stored
+
+
+def pack_time(moment: datetime) -> int:
+    """Return microseconds since 1970."""
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def unpack_time(stored: int, utc_offset: int = 0) -> datetime:
+    """Return the moment in the zone that is `utc_offset` seconds ahead of UTC."""
+    moment = _EPOCH + timedelta(microseconds=stored)
+    return moment.astimezone(timezone(timedelta(seconds=utc_offset))) if utc_offset else moment
+
+
+def among(session: Session, column: str, numbers: Iterable[int]) -> tuple[str, object]:
+    """Return the condition that a column is one of any count of integers, and its parameter."""
+    if session.dialect == "postgres":
+        return f"{column} = ANY(?::bigint[])", list(numbers)
+    return f"{column} IN (SELECT value FROM json_each(?))", json.dumps(list(numbers))

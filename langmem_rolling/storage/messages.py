@@ -1,0 +1,207 @@
+"""Queries on archived messages."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.messages.codec import dump_message, load_message
+from langmem_rolling.messages.digest import digest_of, id_hash
+from langmem_rolling.messages.marks import is_pinned
+from langmem_rolling.messages.text import role_of
+from langmem_rolling.storage.columns import among, pack_text, pack_time, unpack_time
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+CURRENT, ABANDONED, ASIDE = 1, 0, -1
+"""The values of `active`."""
+ERASED_ALONE, ERASED_WITH_THREAD = 1, 2
+"""The values of `erased`, other than 0."""
+
+REF_PREFIX = "archive:"
+
+
+class Link(NamedTuple):
+    """A message's place in its thread, without its text."""
+
+    id: int
+    parent: int | None
+    position: int
+    id_hash: int | None
+    digest: int
+    active: int
+    erased: int
+    pinned: int
+    role: str
+
+
+class Record(NamedTuple):
+    """An archived message."""
+
+    id: int
+    scope: int
+    thread: int
+    position: int
+    digest: int
+    created_at: datetime
+    message: BaseMessage
+
+    @property
+    def ref(self) -> str:
+        """The address by which tools, pointers and `forget` name this message."""
+        return f"{REF_PREFIX}{self.id}"
+
+
+def parse_ref(ref: str) -> int | None:
+    """Return the row id in a message's address, or None if it isn't one."""
+    digits = ref.removeprefix(REF_PREFIX)
+    is_ref = digits != ref and digits.isascii() and digits.isdigit() and len(digits) < 19
+    return int(digits) if is_ref else None
+
+
+_LINK = "id, parent, position, id_hash, digest, active, erased, pinned, role"
+_RECORD = "id, scope, thread, position, digest, created_at, utc_offset, body"
+_ON_BRANCH = "scope = ? AND thread = ? AND active = 1"
+
+
+def insert(
+    session: Session,
+    thread: Thread,
+    message: BaseMessage,
+    created_at: datetime,
+    active: int = CURRENT,
+) -> Record:
+    """Store a message as the child of `thread.head`. The caller moves the head."""
+    moment = pack_time(created_at)
+    offset = (created_at.utcoffset() or timedelta(0)) // timedelta(seconds=1)
+    digest = digest_of(message)
+    place = [thread.scope, thread.id, thread.head, thread.length, active]
+    ((key,),) = session.execute(
+        """INSERT INTO memory_messages (
+               scope, thread, parent, position, active, created_at, utc_offset, mentioned_at,
+               digest, id_hash, pinned, role, speaker, body)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+        [*place, moment, offset, moment, digest, *_columns(message)],
+    )
+    return Record(key, thread.scope, thread.id, thread.length, digest, created_at, message)
+
+
+def overwrite(session: Session, record: Record, message: BaseMessage) -> Record:
+    """Put another message in a record's place."""
+    digest = digest_of(message)
+    session.execute(
+        """UPDATE memory_messages
+           SET digest = ?, id_hash = ?, pinned = ?, role = ?, speaker = ?, body = ?
+           WHERE scope = ? AND id = ?""",
+        [digest, *_columns(message), record.scope, record.id],
+    )
+    return record._replace(digest=digest, message=message)
+
+
+def set_active(session: Session, scope: int, ids: Iterable[int], active: int) -> None:
+    chosen, keys = among(session, "id", ids)
+    session.execute(
+        f"UPDATE memory_messages SET active = ? WHERE scope = ? AND {chosen}", [active, scope, keys]
+    )
+
+
+def blank(session: Session, scope: int, ids: Iterable[int], erased: int) -> None:
+    """Remove all of these messages but their place and their hashes."""
+    chosen, keys = among(session, "id", ids)
+    session.execute(
+        f"""UPDATE memory_messages
+            SET erased = ?, body = NULL, speaker = NULL, pinned = 0,
+                created_at = 0, utc_offset = 0, mentioned_at = 0, mentions = 0
+            WHERE scope = ? AND {chosen}""",
+        [erased, scope, keys],
+    )
+
+
+def links(session: Session, thread: Thread, start: int, stop: int) -> list[Link]:
+    """Return the current branch's links from `start` up to `stop`, erased ones included."""
+    where = f"{_ON_BRANCH} AND position >= ? AND position < ? ORDER BY position"
+    return _links(session, where, thread.scope, thread.id, start, stop)
+
+
+def links_by(session: Session, thread: Thread, column: str, values: Iterable[int]) -> list[Link]:
+    """Return the links, on any branch, whose `id`, `id_hash` or `digest` is among the values."""
+    chosen, keys = among(session, column, values)
+    return _links(session, f"scope = ? AND thread = ? AND {chosen}", thread.scope, thread.id, keys)
+
+
+def all_links(session: Session, thread: Thread) -> list[Link]:
+    """Return the links of every branch, oldest first."""
+    return _links(session, "scope = ? AND thread = ? ORDER BY id", thread.scope, thread.id)
+
+
+def branch(
+    session: Session,
+    thread: Thread,
+    start: int = 0,
+    stop: int | None = None,
+    at_hand: Mapping[int, BaseMessage] | None = None,
+) -> list[Record]:
+    """Return the current branch's messages from `start` up to `stop`, without erased ones.
+
+    `at_hand` holds messages by row id that the caller has already, and that needn't be decoded.
+    """
+    rows = session.execute(
+        f"""SELECT {_RECORD} FROM memory_messages
+            WHERE {_ON_BRANCH} AND position >= ? AND position < ? AND erased = 0
+            ORDER BY position""",
+        [thread.scope, thread.id, start, thread.length if stop is None else stop],
+    )
+    at_hand = at_hand or {}
+    return [_record(row, at_hand.get(row[0])) for row in rows]
+
+
+def records(session: Session, scope: int, ids: Iterable[int]) -> list[Record]:
+    """Return those of these messages that are in the scope and not erased, oldest first."""
+    chosen, keys = among(session, "id", ids)
+    rows = session.execute(
+        f"SELECT {_RECORD} FROM memory_messages WHERE scope = ? AND {chosen} AND erased = 0",
+        [scope, keys],
+    )
+    return [_record(row) for row in sorted(rows)]
+
+
+def pinned_positions(session: Session, thread: Thread, stop: int) -> list[int]:
+    rows = session.execute(
+        f"""SELECT position FROM memory_messages
+            WHERE {_ON_BRANCH} AND pinned = 1 AND position < ? ORDER BY position""",
+        [thread.scope, thread.id, stop],
+    )
+    return [position for (position,) in rows]
+
+
+def nearest(
+    session: Session, thread: Thread, roles: tuple[str, ...], position: int, *, back: bool
+) -> int | None:
+    """Return the position of the nearest message in one of the roles, from `position` on."""
+    rows = session.execute(
+        f"""SELECT position FROM memory_messages
+            WHERE {_ON_BRANCH} AND position {"<=" if back else ">="} ?
+              AND role IN ({", ".join("?" * len(roles))})
+            ORDER BY position {"DESC" if back else "ASC"} LIMIT 1""",
+        [thread.scope, thread.id, position, *roles],
+    )
+    return rows[0][0] if rows else None
+
+
+def _columns(message: BaseMessage) -> list[object]:
+    speaker = message.name and pack_text(message.name)
+    pinned = int(is_pinned(message))
+    return [id_hash(message), pinned, role_of(message), speaker, dump_message(message)]
+
+
+def _links(session: Session, where: str, *params: object) -> list[Link]:
+    rows = session.execute(f"SELECT {_LINK} FROM memory_messages WHERE {where}", params)
+    return list(map(Link._make, rows))
+
+
+def _record(row: Any, message: BaseMessage | None = None) -> Record:
+    key, scope, thread, position, digest, created_at, utc_offset, body = row
+    moment = unpack_time(created_at, utc_offset)
+    message = load_message(body) if message is None else message
+    return Record(key, scope, thread, position, digest, moment, message)

@@ -1,0 +1,42 @@
+"""What a back end provides. The query modules beside this one write SQL that both understand."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+Params = Sequence[Any]
+
+
+class Session(Protocol):
+    """One transaction. SQL takes `?` placeholders, and holds no other `?` and no `%`."""
+
+    @property
+    def dialect(self) -> Literal["sqlite", "postgres"]: ...
+
+    def execute(self, sql: str, params: Params = ()) -> list[Any]:
+        """Run one statement and return its rows as tuples. Binary columns give `bytes`."""
+
+    def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        """Run one statement once for each row."""
+
+    def lock(self, scope: int) -> None:
+        """Keep every other writer of this scope waiting until the transaction ends."""
+
+    def has_table(self, name: str) -> bool:
+        """Tell whether a table exists."""
+
+
+class Database(Protocol):
+    """A migrated database that threads and processes can share. It raises `StorageError`."""
+
+    def read(self) -> AbstractContextManager[Session]:
+        """Open a transaction that sees one snapshot. Don't open another inside it."""
+
+    def write(self) -> AbstractContextManager[Session]:
+        """Open a transaction that is durable when the block ends, and undone if it raises."""
+
+    def scrub(self) -> None:
+        """Remove what deleted rows left in the database's files, as far as the back end can."""
+
+    def close(self) -> None:
+        """Release the connections. Closing twice is harmless; any other use is an error."""

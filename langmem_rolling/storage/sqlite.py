@@ -1,0 +1,163 @@
+"""The SQLite back end: one file in WAL mode, or a database in memory."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Literal
+
+from langmem_rolling.errors import StorageError
+from langmem_rolling.storage.migrate import LEDGER, migrate
+from langmem_rolling.storage.protocol import Params, Session
+
+IN_MEMORY = ":memory:"
+
+_PATIENCE_SECONDS = 120
+_IDLE_CONNECTIONS = 4
+# A file that only LangGraph's saver has used so far is a fair place for the archive.
+_SAVER_TABLES = {"checkpoints", "writes"}
+_CURES = {
+    "SQLITE_FULL": "The disk is full. Free some space and try again; what was stored is intact.",
+    "SQLITE_IOERR": "The disk is full or failing. Check it and try again.",
+    "SQLITE_CANTOPEN": "Check that its folder exists and is writable, and that it is a file.",
+    "SQLITE_READONLY": "Give this process write access to the file and its folder.",
+    "SQLITE_NOTADB": "It is not a SQLite database. Pass another path as `database`.",
+    "SQLITE_CORRUPT": "The file is damaged. Restore a backup, or try sqlite3's `.recover`.",
+    "SQLITE_BUSY": "Another program is holding a transaction open on it. End that and try again.",
+}
+
+
+class SqliteSession:
+    """A `Session` on one connection."""
+
+    dialect: Literal["sqlite"] = "sqlite"
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def execute(self, sql: str, params: Params = ()) -> list[Any]:
+        return self.connection.execute(sql, params).fetchall()
+
+    def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
+        self.connection.executemany(sql, rows)
+
+    def lock(self, scope: int) -> None:
+        """A write transaction already has the whole file to itself."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+
+class SqliteDatabase:
+    """A `Database` in which readers never wait, and writers take turns."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
+        self._idle: list[sqlite3.Connection] = []
+        self._closed = False
+        self._pid = os.getpid()
+        # Threads queue here, which is fairer and quicker than SQLite's sleep and retry.
+        self._writing = threading.RLock()
+        # A database in memory lives in its one connection.
+        self._reading = self._writing if path == IN_MEMORY else nullcontext()
+        try:
+            self._adopt()
+            migrate(self)
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self) -> AbstractContextManager[Session]:
+        return self._transaction(self._reading, "BEGIN")
+
+    def write(self) -> AbstractContextManager[Session]:
+        return self._transaction(self._writing, "BEGIN IMMEDIATE")
+
+    def scrub(self) -> None:
+        with self._writing, self._connection() as connection:
+            # secure_delete misses the stale copies that rebalancing leaves inside live pages.
+            connection.execute("VACUUM")
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StorageError(
+                        f"The erased text is still in the log of {self.path}. "
+                        + _CURES["SQLITE_BUSY"]
+                    )
+                time.sleep(0.01)
+
+    def close(self) -> None:
+        with self._writing:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
+
+    def _adopt(self) -> None:
+        with self._connection() as connection:
+            rows = connection.execute(
+                "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+            )
+            tables = {name for (name,) in rows}
+            if LEDGER not in tables and (foreign := tables - _SAVER_TABLES):
+                raise StorageError(
+                    f"{self.path} is another program's database (it has the table "
+                    f"{min(foreign)!r}), and was not changed. Pass another path as `database`."
+                )
+            _enter_wal_mode(connection)
+
+    @contextmanager
+    def _transaction(self, turn: AbstractContextManager[Any], begin: str) -> Iterator[Session]:
+        with turn, self._connection() as connection:
+            connection.execute(begin)
+            try:
+                yield SqliteSession(connection)
+                connection.commit()
+            except BaseException:
+                connection.rollback()
+                raise
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        if self._closed:
+            raise StorageError("This memory is closed. Open a new RollingMemory.")
+        try:
+            connection = self._take()
+            try:
+                yield connection
+            finally:
+                if self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
+                    connection.close()
+                else:
+                    self._idle.append(connection)
+        except sqlite3.Error as error:
+            kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            message = f"Can't use the database {self.path}: {error}. {_CURES.get(kind, '')}"
+            raise StorageError(message.strip()) from error
+
+    def _take(self) -> sqlite3.Connection:
+        if self._pid != os.getpid() and self.path != IN_MEMORY:
+            # A connection must not cross a fork, as it would under a preloading web server.
+            self._pid, self._idle = os.getpid(), []
+        try:
+            return self._idle.pop()
+        except IndexError:
+            connection = sqlite3.connect(
+                self.path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        connection.execute("PRAGMA secure_delete = ON")
+        return connection
+
+
+def _enter_wal_mode(connection: sqlite3.Connection) -> None:
+    # This pragma ignores the busy time-out when several processes create the file at once.
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

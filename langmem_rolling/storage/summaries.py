@@ -1,0 +1,134 @@
+"""Queries on summaries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from langmem_rolling.storage.columns import among, pack_text, pack_time, unpack_text, unpack_time
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+REF_PREFIX = "summary:"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A row of `memory_summaries`: an account of the positions from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    last_message: int
+    level: int
+    extractive: bool
+    created_at: datetime
+    text: str | None
+    id: int = 0
+    attempts: int = 0
+    shown: bool = True
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+
+    @property
+    def ref(self) -> str:
+        """The address by which tools name this summary."""
+        return f"{REF_PREFIX}{self.id}"
+
+
+_OF_THREAD = "s.scope = ? AND s.thread = ?"
+_ON_BRANCH = f"""{_OF_THREAD} AND EXISTS (
+    SELECT 1 FROM memory_messages m
+    WHERE m.scope = s.scope AND m.id = s.last_message AND m.active = 1)"""
+
+
+def shown(session: Session, thread: Thread) -> list[Summary]:
+    """Return the summaries that the window holds, oldest first. They leave no gap."""
+    return _select(session, f"{_OF_THREAD} AND s.shown = 1", thread.scope, thread.id)
+
+
+def on_branch(session: Session, thread: Thread) -> list[Summary]:
+    """Return every summary that is true of the current branch, merged or not."""
+    return _select(session, _ON_BRANCH, thread.scope, thread.id)
+
+
+def extractive(session: Session, thread: Thread) -> list[Summary]:
+    """Return the current branch's extractive summaries."""
+    return _select(session, f"s.extractive = 1 AND {_ON_BRANCH}", thread.scope, thread.id)
+
+
+def every(session: Session, thread: Thread) -> list[Summary]:
+    """Return the summaries of every branch."""
+    return _select(session, _OF_THREAD, thread.scope, thread.id)
+
+
+def insert(session: Session, thread: Thread, summary: Summary) -> Summary:
+    ((key,),) = session.execute(
+        """INSERT INTO memory_summaries (
+               scope, thread, start, stop, last_message, level, created_at,
+               extractive, attempts, shown, tokens_before, tokens_after, text)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+        [
+            *(thread.scope, thread.id, summary.start, summary.stop, summary.last_message),
+            *(summary.level, pack_time(summary.created_at), *_changing(summary)),
+        ],
+    )
+    return replace(summary, id=key)
+
+
+def update(session: Session, thread: Thread, summary: Summary) -> None:
+    session.execute(
+        """UPDATE memory_summaries
+           SET extractive = ?, attempts = ?, shown = ?, tokens_before = ?, tokens_after = ?,
+               text = ?
+           WHERE scope = ? AND id = ?""",
+        [*_changing(summary), thread.scope, summary.id],
+    )
+
+
+def set_shown(session: Session, thread: Thread, ids: Iterable[int], is_shown: bool) -> None:
+    chosen, keys = among(session, "id", ids)
+    session.execute(
+        f"UPDATE memory_summaries SET shown = ? WHERE scope = ? AND {chosen}",
+        [int(is_shown), thread.scope, keys],
+    )
+
+
+def delete(session: Session, thread: Thread, ids: Iterable[int]) -> None:
+    chosen, keys = among(session, "id", ids)
+    session.execute(
+        f"DELETE FROM memory_summaries WHERE scope = ? AND {chosen}", [thread.scope, keys]
+    )
+
+
+def _changing(summary: Summary) -> list[object]:
+    flags = [int(summary.extractive), summary.attempts, int(summary.shown)]
+    text = summary.text and pack_text(summary.text)
+    return [*flags, summary.tokens_before, summary.tokens_after, text]
+
+
+def _select(session: Session, where: str, *params: object) -> list[Summary]:
+    rows = session.execute(
+        f"""SELECT start, stop, last_message, level, extractive, created_at, text,
+                   id, attempts, shown, tokens_before, tokens_after
+            FROM memory_summaries s WHERE {where} ORDER BY start, id""",
+        params,
+    )
+    return [_summary(row) for row in rows]
+
+
+def _summary(row: Any) -> Summary:
+    start, stop, last, level, extractive, created_at, text, key, attempts, is_shown, *sizes = row
+    moment, text = unpack_time(created_at), text and unpack_text(text)
+    return Summary(
+        start,
+        stop,
+        last,
+        level,
+        bool(extractive),
+        moment,
+        text,
+        key,
+        attempts,
+        bool(is_shown),
+        *sizes,
+    )

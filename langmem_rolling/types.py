@@ -1,0 +1,72 @@
+"""The values that the public calls return."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from langchain_core.messages import BaseMessage
+
+
+@dataclass(frozen=True)
+class Hit:
+    """An archived message that bears on a query."""
+
+    message: BaseMessage
+    score: float
+    strength: float
+    thread_id: str
+    created_at: datetime
+    excerpt: str = ""
+    """The part of the message that matched."""
+    ref: str = ""
+    """The message's address in the archive. `forget` takes it for a message with no id."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """A window, and what went into it."""
+
+    messages: list[BaseMessage]
+    """What to send to the model, the system prompt included."""
+    tokens: int
+    """The window's size, with the tool schemas."""
+    summary: str | None
+    recalled: list[Hit]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A message that a fact was taken from."""
+
+    thread_id: str
+    message_id: str
+    """The id that the message came with, or else its address in the archive."""
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A lasting statement about a user."""
+
+    id: str
+    text: str
+    strength: float
+    valid_from: datetime
+    valid_until: datetime | None
+    """When a later fact superseded it. None while it is current."""
+    stated: bool
+    """Whether it came from `remember`, and so never fades."""
+    sources: tuple[Source, ...] = ()
+    history: tuple["Fact", ...] = ()
+    """The facts that it superseded, newest first."""
+
+
+@dataclass(frozen=True)
+class Erased:
+    """How much an erasure removed, or in a dry run would remove."""
+
+    threads: int = 0
+    messages: int = 0
+    summaries: int = 0
+    facts: int = 0
+
+    def __bool__(self) -> bool:
+        return any((self.threads, self.messages, self.summaries, self.facts))
