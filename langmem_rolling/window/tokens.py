@@ -1,0 +1,212 @@
+"""How many tokens a text, a message or a tool's schema takes in a window."""
+
+import operator
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from langmem_rolling.cache import Cache
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.text import (
+    CALL_BLOCKS,
+    MEDIA_BLOCKS,
+    REASONING_BLOCKS,
+    encodable,
+    to_json,
+    tool_calls_of,
+)
+from langmem_rolling.window import vocabulary
+from langmem_rolling.window.estimate import estimate
+from langmem_rolling.window.media import media_tokens
+
+REPLY_PRIMING = 3
+"""What a provider adds once to every request, to open the reply."""
+
+_MESSAGE_FRAMING = 4
+_CALL_FRAMING = 10
+_SCHEMA_FRAMING = 8
+_TOOLS_PREAMBLE = 16
+_SEALED_CHARACTERS_A_TOKEN = 4
+_REMEMBERED_TEXTS = 20_000
+_REMEMBERED_SCHEMAS = 1_024
+
+
+class Counter:
+    """Counts with one tokenizer. Safe to share between threads."""
+
+    def __init__(self, count: Callable[[str], int], *, chosen: bool = False) -> None:
+        self._count = count
+        self._chosen = chosen
+        # Keyed by length and hash, so that no erased text lives on in here.
+        self._texts: Cache[tuple[int, int], int] = Cache(_REMEMBERED_TEXTS)
+        self._schemas: Cache[int, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
+        self._for_encoding = cache(lambda name: Counter(_lazy_count(name)))
+
+    def for_model(self, model: object) -> "Counter":
+        """Return the counter for a chat model's windows: this one, if the user chose it."""
+        return self if self._chosen else self._for_encoding(vocabulary.name_for(model))
+
+    def text(self, text: str) -> int:
+        """Count a text."""
+        if not text:
+            return 0
+        key = (len(text), hash(text))
+        tokens = self._texts.get(key)
+        if tokens is None:
+            tokens = self._count(text)
+            self._texts.put(key, tokens)
+        return tokens
+
+    def message(self, message: BaseMessage) -> int:
+        """Count a message with its framing, name, tool calls, media and reasoning."""
+        calls = list(tool_calls_of(message))
+        tokens = _MESSAGE_FRAMING + self._content(message.content, has_calls=bool(calls))
+        for label in (message.name, getattr(message, "tool_call_id", None)):
+            tokens += 1 + self.text(label) if label else 0
+        for call in calls:
+            tokens += _CALL_FRAMING + sum(self._value(call.get(k)) for k in ("id", "name", "args"))
+        extras = message.additional_kwargs
+        for key in ("reasoning_content", "refusal", "function_call"):
+            tokens += self._value(extras.get(key))
+        return tokens if calls else tokens + self._value(extras.get("tool_calls"))
+
+    def schemas(self, schemas: Sequence[Any]) -> int:
+        """Count tools and response formats, in any form that a chat model can be bound to."""
+        return _TOOLS_PREAMBLE + sum(map(self._schema, schemas)) if schemas else 0
+
+    def clip(self, text: str, tokens: int, *, from_end: bool = False) -> str:
+        """Return as much of a text's start, or of its end, as fits in `tokens`."""
+        if tokens <= 0:
+            return ""
+
+        def part(length: int) -> str:
+            return text[len(text) - length :] if from_end else text[:length]
+
+        # Growing from below keeps the cost in proportion to the result, however long the text.
+        fits, over = 0, min(len(text), 4 * tokens)
+        while self._count(part(over)) <= tokens:
+            if over == len(text):
+                return text
+            fits, over = over, min(len(text), 2 * over)
+        while over - fits > 1 + fits // 500:
+            middle = (fits + over) // 2
+            fits, over = (middle, over) if self._count(part(middle)) <= tokens else (fits, middle)
+        return part(fits)
+
+    def _value(self, value: object) -> int:
+        if value is None:
+            return 0
+        return self.text(value if isinstance(value, str) else to_json(value))
+
+    def _content(self, content: object, *, has_calls: bool = False) -> int:
+        if not isinstance(content, list):
+            return self._value(content)
+        return sum(1 + self._block(block, has_calls) for block in content)
+
+    def _block(self, block: object, has_calls: bool) -> int:
+        if not isinstance(block, Mapping):
+            return self._value(block)
+        kind = str(block.get("type"))
+        if kind in CALL_BLOCKS and has_calls:
+            return 0
+        if kind in REASONING_BLOCKS:
+            return self._reasoning(block)
+        if isinstance(block.get("text"), str):
+            return self.text(block["text"])
+        if kind in MEDIA_BLOCKS or kind in ("image_generation_call", "text-plain"):
+            return media_tokens(block, self.text)
+        # Such a block can wrap others, and an image among them mustn't be counted as text.
+        for key in ("content", "output", "value"):
+            if isinstance(inner := block.get(key), list | Mapping):
+                rest = self._value({k: v for k, v in block.items() if k != key})
+                return rest + self._content(inner if isinstance(inner, list) else [inner])
+        return self._value(block)
+
+    def _reasoning(self, block: Mapping[str, Any]) -> int:
+        keys = ("thinking", "reasoning", "reasoning_content", "text", "summary", "content")
+        readable = sum(self._content(block.get(key)) for key in keys)
+        extras = block.get("extras")
+        fields = {**block, **extras} if isinstance(extras, Mapping) else block
+        # Providers bill for the reasoning that is sealed in these, not for the ciphertext.
+        sealed = sum(
+            len(str(fields.get(k) or "")) for k in ("data", "encrypted_content", "signature")
+        )
+        return max(readable, sealed // _SEALED_CHARACTERS_A_TOKEN)
+
+    def _schema(self, schema: Any) -> int:
+        if isinstance(schema, Mapping):
+            return _SCHEMA_FRAMING + self._value({"type": "function", "function": dict(schema)})
+        # Tools can't be hashed, and an id can be reused once its object is gone.
+        known = self._schemas.get(id(schema))
+        if known is None or known[0]() is not schema:
+            tokens = _SCHEMA_FRAMING + self._value(_describe(schema))
+            try:
+                known = weakref.ref(schema), tokens
+            except TypeError:
+                return tokens
+            self._schemas.put(id(schema), known)
+        return known[1]
+
+
+def make_counter(tokenizer: str | Callable[[str], int] | None, model: object = None) -> Counter:
+    """Return the counter for the `tokenizer` option, or else for a chat model or its name.
+
+    No vocabulary is loaded or fetched before the first count.
+    """
+    if tokenizer is None:
+        return Counter(_lazy_count(vocabulary.name_for(model)))
+    if callable(tokenizer):
+        count = partial(_checked_count, tokenizer)
+        count("A first text, to check the tokenizer.")
+        return Counter(count, chosen=True)
+    if not isinstance(tokenizer, str) or tokenizer not in vocabulary.names():
+        raise InvalidInputError(
+            "tokenizer must be None, a function from a text to its number of tokens, or one of "
+            f"tiktoken's encodings ({', '.join(vocabulary.names())}), not {tokenizer!r}."
+        )
+    return Counter(_lazy_count(tokenizer), chosen=True)
+
+
+def _lazy_count(name: str | None) -> Callable[[str], int]:
+    @cache
+    def encodings() -> list[Any]:
+        found = [vocabulary.fetched(name)] if name else map(vocabulary.cached, vocabulary.SHA256)
+        return list(filter(None, found))
+
+    def count(text: str) -> int:
+        counts = [vocabulary.exact(encoding, text) for encoding in encodings()]
+        return max(counts) if counts else estimate(text)
+
+    return count
+
+
+def _checked_count(tokenizer: Callable[[str], int], text: str) -> int:
+    try:
+        tokens = operator.index(tokenizer(encodable(text)))
+        if tokens < 0:
+            raise ValueError(f"it gave {tokens}")
+    except Exception as error:
+        raise InvalidInputError(
+            "tokenizer must take any text and give its number of tokens, as "
+            f"`lambda text: len(encoding.encode_ordinary(text))` does. It failed: {error!r}"
+        ) from error
+    return tokens
+
+
+def _describe(schema: Any) -> object:
+    from pydantic import TypeAdapter
+
+    try:
+        return convert_to_openai_tool(schema)
+    except Exception as error:
+        try:
+            return TypeAdapter(schema).json_schema()
+        except Exception:
+            raise InvalidInputError(
+                f"{schema!r} can't be counted as a tool or a response format ({error}). "
+                "Give a tool, a function, a class or a JSON schema."
+            ) from error
