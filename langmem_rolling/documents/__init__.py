@@ -1,0 +1,1 @@
+"""Memory as documents: imports, exports and the OpenAI vector store."""

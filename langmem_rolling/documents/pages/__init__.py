@@ -1,0 +1,1 @@
+"""Documents for people to read, as plain text, Markdown or PDF."""
