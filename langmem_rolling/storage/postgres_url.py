@@ -1,0 +1,64 @@
+"""Reads a PostgreSQL URL in such a way that no part of its password can reach a message."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from langmem_rolling.errors import InvalidInputError
+
+# SQLAlchemy's URLs name a driver, and apps tend to have theirs in that form.
+_SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+_DEFAULTS = {
+    "fallback_application_name": "langmem-rolling",
+    # A server that vanishes without closing its sockets is noticed in half a minute.
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+_CONNECT_SECONDS = "5"
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """Return libpq's options for a URL, or for a string of `key=value` pairs."""
+    given = _parse(url.strip())
+    if given is None:
+        raise InvalidInputError(
+            "The database URL can't be read (it is not shown, since it may hold a password). "
+            "Write postgresql://user:password@host:port/name?option=value with libpq's options, "
+            "and percent-encode any @ / ? & % or space in a value, as urllib.parse.quote(value, "
+            'safe="") does.'
+        )
+    patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)}
+    return {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
+
+
+def describe(options: dict[str, Any]) -> str:
+    """Name a database by its host, port and name alone."""
+    port = f":{options['port']}" if "port" in options else ""
+    return f"postgresql://{options.get('host', '')}{port}/{options.get('dbname', '')}"
+
+
+def _parse(url: str) -> dict[str, Any] | None:
+    if scheme := _SCHEME.match(url):
+        rest = url[scheme.end() :]
+        if _is_ambiguous(rest):
+            return None
+        url = f"postgresql://{rest}"
+    # libpq's complaints quote the URL, so they are dropped and not chained.
+    with suppress(psycopg.Error, UnicodeError):
+        options = conninfo_to_dict(url)
+        if "\0" not in url and re.fullmatch("[0-9,]*", str(options.get("port", ""))):
+            return options
+    return None
+
+
+def _is_ambiguous(rest: str) -> bool:
+    """Tell whether libpq would take a piece of the password for a host, a user or a name."""
+    authority, _, path = rest.partition("/")
+    user = re.split("[:@]", authority)[0] if "@" in authority else ""
+    return authority.count("@") > 1 or "?" in user or "@" in path.partition("?")[0]
