@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.postgres import SERVER_VARIABLE, scratch_database, with_options
+from tests.support.postgres_server import find_programs, private_server
 
 NO_POSTGRES = (
     f"PostgreSQL was not tested: install the postgres extra, and set {SERVER_VARIABLE} "
@@ -63,6 +64,16 @@ def postgres_server():
         pytest.skip(NO_POSTGRES)
     pytest.importorskip("psycopg_pool", reason=NO_POSTGRES)
     return os.environ[SERVER_VARIABLE]
+
+
+@pytest.fixture(scope="session")
+def own_server(postgres_server):
+    """A PostgreSQL server with a password, which a test may stop if it starts it again."""
+    programs = find_programs(postgres_server)
+    if programs is None:
+        pytest.skip("restarts need PostgreSQL's programs on this machine")
+    with private_server(programs) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -60,5 +60,4 @@ def _parse(url: str) -> dict[str, Any] | None:
 def _is_ambiguous(rest: str) -> bool:
     """Tell whether libpq would take a piece of the password for a host, a user or a name."""
     authority, _, path = rest.partition("/")
-    user = re.split("[:@]", authority)[0] if "@" in authority else ""
-    return authority.count("@") > 1 or "?" in user or "@" in path.partition("?")[0]
+    return bool(re.search(r"(@|\?.*=).*@", authority, re.DOTALL)) or "@" in path.partition("?")[0]

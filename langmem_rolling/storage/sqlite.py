@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
 from langmem_rolling.errors import StorageError
@@ -57,11 +58,11 @@ class SqliteDatabase:
         self.path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
         self._idle: list[sqlite3.Connection] = []
         self._closed = False
-        self._pid = os.getpid()
         # Threads queue here, which is fairer and quicker than SQLite's sleep and retry.
         self._writing = threading.RLock()
         # A database in memory lives in its one connection.
         self._reading = self._writing if path == IN_MEMORY else nullcontext()
+        _FORKS.watch(self)
         try:
             self._adopt()
             migrate(self)
@@ -91,7 +92,19 @@ class SqliteDatabase:
     def close(self) -> None:
         with self._writing:
             self._closed = True
-            while self._idle:
+            self._close_idle()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep this process's writers waiting, with the file's idle connections closed."""
+        with self._writing:
+            if self.path != IN_MEMORY:
+                self._close_idle()
+            yield
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
                 self._idle.pop().close()
 
     def _adopt(self) -> None:
@@ -137,9 +150,6 @@ class SqliteDatabase:
             raise StorageError(message.strip()) from error
 
     def _take(self) -> sqlite3.Connection:
-        if self._pid != os.getpid() and self.path != IN_MEMORY:
-            # A connection must not cross a fork, as it would under a preloading web server.
-            self._pid, self._idle = os.getpid(), []
         try:
             return self._idle.pop()
         except IndexError:
@@ -148,6 +158,38 @@ class SqliteDatabase:
             )
         connection.execute("PRAGMA secure_delete = ON")
         return connection
+
+
+class _Forks:
+    """Lets no connection cross a fork, as it would under a preloading web server.
+
+    A child inherits SQLite's record of the file's locks but not the locks. It could then write
+    to a log that another process has deleted, believing itself the last to leave.
+    """
+
+    def __init__(self) -> None:
+        self._databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._pauses = ExitStack()
+        if hasattr(os, "register_at_fork"):
+            resume = self._resume
+            os.register_at_fork(before=self._pause, after_in_parent=resume, after_in_child=resume)
+
+    def watch(self, database: SqliteDatabase) -> None:
+        with self._lock:
+            self._databases.add(database)
+
+    def _pause(self) -> None:
+        self._lock.acquire()
+        for database in list(self._databases):
+            self._pauses.enter_context(database.paused())
+
+    def _resume(self) -> None:
+        self._pauses.close()
+        self._lock.release()
+
+
+_FORKS = _Forks()
 
 
 def _enter_wal_mode(connection: sqlite3.Connection) -> None:

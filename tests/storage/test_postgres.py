@@ -1,0 +1,184 @@
+"""What is particular to PostgreSQL: URLs, passwords, roles and a shared database."""
+
+import logging
+import socket
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+
+from langmem_rolling.errors import InvalidInputError, MissingExtraError, StorageError
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.connect import connect
+from tests.support.postgres import run_sql, scratch_database, with_options
+from tests.support.postgres_server import PASSWORD
+
+# Each holds a password that begins with "open" and ends with "sesame".
+WELL_FORMED = [
+    "postgresql://ming:opensesame@{server}/app",
+    "postgres://ming:open%40sesame@{server}/app",
+    "postgresql+psycopg://ming:open#sesame@{server}/app",
+    " POSTGRESQL://ming:open?sesame@{server}/app\n",
+    "postgresql://ming:open:sesame@{server}/app",
+    "postgresql://{server}/app?user=ming&password=open@sesame",
+    "postgresql://{server}/app?sslpassword=opensesame",
+    "host=127.0.0.1 port={port} password='open sesame'",
+]
+MALFORMED = [
+    "postgresql://ming:open@sesame@{server}/app",
+    "postgresql://ming:open/sesame@{server}/app",
+    "postgresql://ming:open@x/sesame@{server}/app",
+    "postgresql://ming:open/x?sesame@{server}/app",
+    "postgresql://ming:open%sesame@{server}/app",
+    "postgresql://ming:open%ffsesame@{server}/app",
+    "postgresql://ming:open sesame@{server}/app",
+    "postgresql://ming:open\0sesame@{server}/app",
+    "postgresql://ming:open\ud800sesame@{server}/app",
+    "postgresql://ming:opensesame/app",
+    "postgresql://ming:opensesame@[::1/app",
+    "postgresql://ming:opensesame@{server}/app?nonsense=1",
+    "postgresql://{server}?password=open@sesame",
+    "postgresql://{server}/app?password=open&sesame",
+    "postgresql:/ming:opensesame@{server}/app",
+    "host=127.0.0.1 port={port} password=open sesame",
+    "mysql://ming:opensesame@{server}/app",
+    "ming:opensesame@{server}/app",
+]
+
+
+@pytest.fixture
+def closed_port(monkeypatch):
+    # A misread URL must fail the test, not send its password to a name server.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"asked {host}"))
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+def everything_said(error, caplog):
+    said = [caplog.text, *traceback.format_exception(error)]
+    while error:
+        said.append(repr(error))
+        error = error.__cause__ or error.__context__
+    return "".join(said)
+
+
+@pytest.mark.usefixtures("postgres_server")
+@pytest.mark.parametrize("form", WELL_FORMED + MALFORMED, ids=ascii)
+def test_no_form_of_url_shows_its_password(form, closed_port, caplog, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "psycopg")
+    expected, advice = (
+        (StorageError, "server is running") if form in WELL_FORMED else (InvalidInputError, "URL")
+    )
+    with pytest.raises(expected, match=advice) as raised:
+        connect(form.format(server=f"127.0.0.1:{closed_port}", port=closed_port))
+    said = everything_said(raised.value, caplog)
+    assert ("open" in said, "sesame" in said, list(tmp_path.iterdir())) == (False, False, [])
+
+
+def test_a_wrong_password_is_named_as_the_cause_and_not_shown(own_server, caplog):
+    url = own_server.url.replace("w0rd", "sesame")
+    with pytest.raises(StorageError, match="password authentication failed") as raised:
+        connect(url)
+    assert "sesame" not in everything_said(raised.value, caplog)
+
+
+def test_a_working_password_is_in_no_log_error_or_repr(own_server, caplog):
+    caplog.set_level(logging.DEBUG, "psycopg")
+    with scratch_database(own_server.url) as url, closing(connect(url)) as database:
+        with pytest.raises(StorageError, match="nothing") as raised, database.read() as session:
+            session.execute("SELECT nothing")
+        shown = repr([database, vars(database), session, vars(session)])
+    assert PASSWORD[-4:] not in shown + everything_said(raised.value, caplog)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.delitem(sys.modules, "langmem_rolling.storage.postgres", raising=False)
+    with pytest.raises(MissingExtraError, match=r"\[postgres\]"):
+        connect("postgresql://127.0.0.1/app")
+
+
+def test_a_missing_database_is_named(postgres_server):
+    with pytest.raises(StorageError, match='"absent" does not exist'):
+        connect(with_options(postgres_server, dbname="absent"))
+
+
+def test_a_missing_schema_is_named(postgres_server):
+    with pytest.raises(StorageError, match="Create the schema"):
+        connect(with_options(postgres_server, options="-csearch_path=absent"))
+
+
+def test_a_database_that_cannot_hold_chinese_is_refused(postgres_server):
+    clauses = "TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'"
+    with scratch_database(postgres_server, clauses) as url:
+        with pytest.raises(StorageError, match=r"LATIN1.*UTF8"):
+            connect(url)
+        assert run_sql(url, "SELECT to_regclass('memory_migrations')") == [(None,)]
+
+
+def test_an_apps_own_tables_are_left_alone(postgres_url):
+    run_sql(postgres_url, "CREATE TABLE orders AS SELECT 7 AS id")
+    with closing(connect(postgres_url)) as database:
+        database.scrub()
+    assert run_sql(postgres_url, "SELECT id FROM orders") == [(7,)]
+
+
+def test_a_clashing_table_leaves_the_database_as_it_was(postgres_url):
+    run_sql(postgres_url, "CREATE TABLE memory_threads (note TEXT)")
+    with pytest.raises(StorageError, match=r"memory_threads.*schema or a database of its own"):
+        connect(postgres_url)
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    assert run_sql(postgres_url, tables) == [("memory_threads",)]
+
+
+def test_a_role_needs_no_right_to_create_once_the_tables_exist(own_server):
+    run_sql(own_server.url, "CREATE ROLE worker LOGIN PASSWORD 'pw'")
+    with scratch_database(own_server.url) as url:
+        as_worker = with_options(url, user="worker", password="pw")
+        with pytest.raises(StorageError, match=r"permission denied.*Grant"):
+            connect(as_worker)
+        connect(url).close()
+        run_sql(
+            url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO worker"
+        )
+        with closing(connect(as_worker)) as database:
+            with database.write() as session:
+                assert threads.ensure_scope(session, "ming") == 1
+            database.scrub()
+
+
+def test_writers_of_different_users_do_not_wait_for_each_other(postgres_url):
+    def write_other():
+        with database.write() as other:
+            other.lock(2)
+            return threads.ensure_scope(other, "lin")
+
+    database = connect(postgres_url)
+    with closing(database), ThreadPoolExecutor() as pool, database.write() as session:
+        session.lock(1)
+        assert pool.submit(write_other).result(timeout=30) == 1
+
+
+def test_a_write_whose_error_was_swallowed_is_not_acknowledged(postgres_url):
+    database, refusal = connect(postgres_url), pytest.raises(StorageError, match="not changed")
+    with closing(database), refusal, database.write() as session:
+        threads.ensure_scope(session, "ming")
+        with suppress(Exception):
+            session.execute("SELECT nothing")
+
+
+def test_the_pool_serves_langgraphs_own_saver(postgres_url):
+    from langgraph.checkpoint.base import empty_checkpoint
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    with closing(connect(postgres_url)) as database:
+        saver, checkpoint = PostgresSaver(database.pool), empty_checkpoint()
+        saver.setup()
+        config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
+        saver.put(config, checkpoint, {}, {})
+        assert saver.get(config)["id"] == checkpoint["id"]

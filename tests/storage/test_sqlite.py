@@ -1,0 +1,66 @@
+"""What is particular to SQLite: files that can't be used, and a database in memory."""
+
+import os
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from langmem_rolling.errors import InvalidInputError, StorageError
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.connect import connect
+
+
+@pytest.mark.parametrize("location", ["", None, 7, b"memory.db", "a\0b", "sqlite:///memory.db"])
+def test_what_is_no_location_is_refused(location):
+    with pytest.raises(InvalidInputError, match="must be a path"):
+        connect(location)
+
+
+@pytest.mark.parametrize("name", ["记忆 #1?.db", "ming@example.com.db", "postgres.db", "50%.db"])
+def test_a_file_name_is_taken_as_it_is(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    connect(name).close()
+    assert os.listdir() == [name]
+
+
+@pytest.mark.parametrize("name", [".", "absent/memory.db"])
+def test_a_path_that_cannot_be_a_file_says_what_to_check(name, tmp_path):
+    with pytest.raises(StorageError, match="folder exists"):
+        connect(tmp_path / name)
+
+
+def test_a_file_that_is_no_database_is_refused_unchanged(tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_text("Buy milk. " * 100)
+    with pytest.raises(StorageError, match="not a SQLite database"):
+        connect(path)
+    assert path.read_text() == "Buy milk. " * 100
+
+
+def test_another_programs_database_is_refused_unchanged(tmp_path):
+    path = tmp_path / "shop.db"
+    with closing(sqlite3.connect(path)) as shop:
+        shop.execute("CREATE TABLE orders (id)")
+    before = path.read_bytes()
+    with pytest.raises(StorageError, match=r"another program's database.*orders"):
+        connect(path)
+    assert (path.read_bytes(), os.listdir(tmp_path)) == (before, ["shop.db"])
+
+
+def test_a_damaged_file_is_named_as_such(tmp_path):
+    path = tmp_path / "memory.db"
+    connect(path).close()
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(StorageError, match="Restore a backup"):
+        connect(path)
+
+
+def test_threads_share_one_database_in_memory():
+    def add(user):
+        with database.write() as session:
+            return threads.ensure_scope(session, user)
+
+    with closing(connect(":memory:")) as database, ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(add, map(str, range(40)))) == list(range(1, 41))
