@@ -1,0 +1,1 @@
+"""Brings back the archived messages that bear on a question."""

@@ -1,0 +1,217 @@
+"""Finds the days that a text names, in English, Chinese, Japanese and Korean."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from dateutil.relativedelta import relativedelta
+
+
+class Period(NamedTuple):
+    """The days from `first` to `last`, both included."""
+
+    first: date
+    last: date
+
+
+def find_period(folded: str, today: date) -> tuple[Period | None, str]:
+    """Return the period that a folded text names, if any, and the text without its words.
+
+    Of several dates, it is the span of all. A date with no year is the latest such day so far.
+    """
+    found: list[Period] = []
+    for cue, pattern, read in _RULES:
+        if cue.search(folded):
+            for match in _matches(pattern, folded):
+                try:
+                    found.append(read(match, today))
+                except (ValueError, OverflowError):
+                    continue
+                start, stop = match.span()
+                folded = folded[:start] + " " * (stop - start) + folded[stop:]
+    if not found:
+        return None, folded
+    return Period(min(p.first for p in found), max(p.last for p in found)), folded
+
+
+def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    return (match for _, match in zip(range(4), pattern.finditer(text), strict=False))
+
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(_MONTHS.split(), 1)}
+_MONTH = f"(?:{_MONTHS.replace(' ', '|')}|sept|{'|'.join(_MONTH_NUMBERS)})"
+_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12}
+_NUMBERS = {
+    **{
+        w: n
+        for n, w in enumerate(
+            ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1
+        )
+    },
+    **{character: number for number, character in enumerate("一二三四五六七八九", 1)},
+    "a": 1,
+    "an": 1,
+    "couple": 2,
+    "few": 3,
+    "several": 4,
+    "两": 2,
+    "几": 3,
+    "日": 7,
+    "天": 7,
+}
+_VAGUE = ("couple", "few", "several", "几")
+_COUNT = rf"(\d{{1,3}}|{'|'.join(word for word in _NUMBERS if word.isascii())})(?: of)?"
+_HAN_COUNT = r"(\d{1,3}|[一二三四五六七八九十两几]{1,3})"
+_UNITS = {
+    **dict.fromkeys(("day", "night", "morning", "afternoon", "evening", "天", "日", "일"), "day"),
+    **dict.fromkeys(("week", "周", "周间", "星期", "礼拜", "주"), "week"),
+    **dict.fromkeys(("weekend", "周末"), "weekend"),
+    **dict.fromkeys(("month", "月", "달", "개월"), "month"),
+    **dict.fromkeys(("year", "年", "년"), "year"),
+}
+_HAN_UNIT = "[个ヶか]?(周末|周间|周|星期|礼拜|개월|[天日月年일주달년])"
+_SHIFTS = {"last": -1, "this": 0, "next": 1, "上上": -2, "上": -1, "这": 0, "本": 0, "下": 1}
+_NAMED = {
+    word: (unit, shift)
+    for unit, shift, words in [
+        ("day", -3, "大前天"),
+        ("day", -2, "day before yesterday,前天,一昨日,おととい,그저께"),
+        ("day", -1, "yesterday,昨天,昨日,昨晚,昨夜,きのう,어제"),
+        ("day", 0, "today,tonight,今天,今日,今晚,今早,今朝,오늘"),
+        ("day", 1, "tomorrow,明天,明日,내일"),
+        ("week", -1, "先周,지난주,지난 주"),
+        ("week", 0, "今周,이번 주"),
+        ("month", -1, "先月,지난달,지난 달"),
+        ("month", 0, "今月,이번 달"),
+        ("year", -2, "前年"),
+        ("year", -1, "去年,昨年,작년"),
+        ("year", 0, "今年,올해"),
+    ]
+    for word in words.split(",")
+}
+
+
+def _number(text: str) -> int:
+    if text.isdigit():
+        return int(text)
+    tens, ten, ones = text.partition("十")
+    if ten:
+        return _NUMBERS.get(tens, 1) * 10 + _NUMBERS.get(ones, 0)
+    return _NUMBERS.get(text) or _NUMBERS[text[-1]]
+
+
+def _shifted(today: date, unit: str, shift: int) -> Period:
+    """Return the whole calendar unit that is `shift` of them from today's."""
+    if unit == "day":
+        return Period(day := today + timedelta(shift), day)
+    if unit in ("week", "weekend"):
+        monday = today + timedelta(7 * shift - today.weekday())
+        return Period(monday + timedelta(5 if unit == "weekend" else 0), monday + timedelta(6))
+    months = 12 if unit == "year" else 1
+    first = today.replace(month=1 if unit == "year" else today.month, day=1)
+    return _months(first + relativedelta(months=months * shift), months)
+
+
+def _months(first: date, count: int) -> Period:
+    return Period(first, first + relativedelta(months=count, days=-1))
+
+
+def _calendar(match: re.Match[str], today: date) -> Period:
+    parts = match.groupdict()
+    year, month, day = (parts.get(name) for name in "ymd")
+    if not month:
+        return _months(date(int(year or today.year), 1, 1), 12)
+    number = _MONTH_NUMBERS.get(month[:3]) or _number(month)
+    named = year and (today.year + _NAMED[year][1] if year in _NAMED else int(year))
+    first = date(named or today.year, number, _number(day) if day else 1)
+    if not year and first > today:
+        first -= relativedelta(years=1)
+    return Period(first, first) if day else _months(first, 1)
+
+
+def _numeric(match: re.Match[str], today: date) -> Period:
+    """Read 24.01.2024 day first and 01/24/2024 month first, unless that can't be."""
+    day, month = int(match[1]), int(match[3])
+    if month > 12 or (match[2] == "/" and day <= 12):
+        day, month = month, day
+    return Period(named := date(int(match[4]), month, day), named)
+
+
+def _ago(match: re.Match[str], today: date) -> Period:
+    unit, count, slack = _UNITS[match[2]], _number(match[1]), int(match[1] in _VAGUE)
+    earliest = _shifted(today, unit, -count - 2 * slack)
+    return Period(earliest.first, _shifted(today, unit, min(slack - count, -1)).last)
+
+
+def _past(match: re.Match[str], today: date) -> Period:
+    days = {"day": 1, "month": 31, "year": 366}.get(_UNITS[match[2]], 7)
+    return Period(today - timedelta(days * _number(match[1] or "1")), today)
+
+
+def _relative(match: re.Match[str], today: date) -> Period:
+    return _shifted(today, _UNITS[match[2]], _SHIFTS[match[1]])
+
+
+def _weekday(match: re.Match[str], today: date) -> Period:
+    back = (today.weekday() - _WEEKDAYS.index(match[2]) - 1) % 7 + 1
+    return _shifted(today, "day", 7 - back if match[1] in ("next", "this") else -back)
+
+
+def _han_weekday(match: re.Match[str], today: date) -> Period:
+    shift = _number(match[2]) - 1 - today.weekday()
+    weeks = _SHIFTS[match[1]] if match[1] else -int(shift > 0)
+    return _shifted(today, "day", shift + 7 * weeks)
+
+
+def _season(match: re.Match[str], today: date) -> Period:
+    name, year = match["s"], match.groupdict().get("y")
+    season = _months(date(int(year or today.year), _SEASONS[name], 1), 3)
+    while not year and season.last >= today:
+        season = _months(season.first - relativedelta(years=1), 3)
+    return season
+
+
+_Read = Callable[[re.Match[str], date], Period]
+_YEAR = r"(?P<y>(?:19|20)\d\d)(?!\d)"
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?\b"
+_HAN_MONTH = r"(?P<m>\d\d?|十[一二]?|[一二三四五六七八九]) ?[月월]份?"
+_HAN_DAY = r"(?: ?(?P<d>\d\d?|[一二三四五六七八九十]{1,3}) ?[日号일])?"
+_SEASON = f"(?P<s>{'|'.join(_SEASONS)})"
+_PREPOSITION = r"\b(?:in|during|of|since|from|last|early|late|mid)[ -]"
+_SPAN = "(day|weekend|week|month|year)s?"
+
+# A cue is a quick test that spares most texts most of the patterns. Longer forms come first.
+_PATTERNS: list[tuple[str, str, _Read]] = [
+    (r"\d\d\d\d", rf"(?<![\d-]){_YEAR}[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)(?!\d)", _calendar),
+    (r"\d\d\d\d", r"(?<![\d.])(\d\d?)([-/.])(\d\d?)\2((?:19|20)\d\d)(?!\d)", _numeric),
+    (r"\d", rf"\b{_DAY} (?:of )?(?P<m>{_MONTH})\b\.?(?:,? ?{_YEAR})?", _calendar),
+    (r"\d", rf"\b(?P<m>{_MONTH})\.? (?:the )?{_DAY}(?:,? ?{_YEAR})?", _calendar),
+    (r"\d\d\d\d", rf"\b(?P<m>{_MONTH}),? (?:of )?{_YEAR}", _calendar),
+    (r"\d\d\d\d", rf"\b{_SEASON},? (?:of )?{_YEAR}", _season),
+    ("last ", rf"\blast {_SEASON}\b", _season),
+    ("", rf"{_PREPOSITION}(?P<m>{_MONTHS.replace(' ', '|')})\b", _calendar),
+    (r"\d\d\d\d", rf"{_PREPOSITION}{_YEAR}", _calendar),
+    (" ago", rf"\b{_COUNT} {_SPAN} ago\b", _ago),
+    ("ast ", rf"\b(?:past|the last|last(?= \S+ \w+s\b)) (?:{_COUNT} )?{_SPAN}\b(?! of)", _past),
+    (
+        "last |this |next ",
+        r"\b(last|this|next) (weekend|week|month|year|night|morning|afternoon|evening)\b(?! of)",
+        _relative,
+    ),
+    ("day", rf"\b(last|this|next|on) ({'|'.join(_WEEKDAYS)})\b", _weekday),
+    (
+        "[月월]",
+        rf"(?:(?P<y>\d{{4}}|[去今前]年)[年년]? ?)?{_HAN_MONTH}{_HAN_DAY}(?!前)",
+        _calendar,
+    ),
+    ("[年년]", rf"{_YEAR} ?[年년]", _calendar),
+    ("[前전]", f"{_HAN_COUNT} ?{_HAN_UNIT}[之以 ]?[前전]", _ago),
+    ("[去近前这]", f"(?:过去|最近|前|这){_HAN_COUNT}{_HAN_UNIT}", _past),
+    ("[周期拜]", "(上上|[上这本下])?个?(?:周|星期|礼拜)([一二三四五六日天])", _han_weekday),
+    ("[周期拜月]", "(上上|[上这本下])一?个?(周末|周|星期|礼拜|月)", _relative),
+    ("", "|".join(_NAMED), lambda match, today: _shifted(today, *_NAMED[match[0]])),
+]
+_RULES = [(re.compile(cue), re.compile(pattern), read) for cue, pattern, read in _PATTERNS]

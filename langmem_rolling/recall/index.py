@@ -1,0 +1,83 @@
+"""Keeps recall's tables in step with the threads' current branches."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from langmem_rolling.messages.text import content_text, full_text, role_of
+from langmem_rolling.recall.dates import find_period
+from langmem_rolling.recall.terms import fold, keys
+from langmem_rolling.recall.traits import speaker_of, traits_of
+from langmem_rolling.storage import entries, postings, threads
+from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.storage.entries import Entry
+from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.places import place_of
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.vectors import vectors_for
+
+SEARCH_TOOL, READ_TOOL = "search_memory", "read_memory"
+
+_OWN_TOOLS = (SEARCH_TOOL, READ_TOOL)
+# A longer message counts as one of this many terms, with the same share of each.
+_LONGEST = 1_000
+# Whose it is and when it happened are read from a message's opening.
+_OPENING = 400
+
+
+def add(session: Session, records: Sequence[Record]) -> None:
+    """Index messages that have joined a thread's current branch."""
+    rows, counted = [], []
+    for record in records:
+        if text := recallable_text(record.message):
+            found = keys(text)
+            counts: dict[int, int] = Counter(found)
+            if len(found) > _LONGEST:
+                counts = {key: -(-n * _LONGEST // len(found)) for key, n in counts.items()}
+            rows.append(entry := _entry(record, text, min(len(found), _LONGEST)))
+            counted.append((entry.place, entry.length, counts))
+    if rows:
+        scope, length = records[0].scope, sum(row.length for row in rows)
+        batch = postings.add(session, scope, postings.pack(counted), len(rows), length)
+        entries.insert(session, scope, batch, rows)
+
+
+def remove(session: Session, records: Sequence[Record]) -> None:
+    """Remove all trace of messages of one thread, whether or not they were indexed."""
+    if not records:
+        return
+    scope = records[0].scope
+    places = [place_of(record.thread, record.position) for record in records]
+    if removed := entries.delete(session, scope, places, [record.id for record in records]):
+        postings.remove(session, scope, removed)
+        vectors_for(session).delete(session, scope, [place for place, _, _ in removed])
+    threads.expire_caches(session, scope)
+
+
+def recallable_text(message: BaseMessage) -> str:
+    """Return the text by which a message is found. It is empty for one that never is."""
+    role = role_of(message)
+    # A search of the memory that was itself remembered would crowd out what it found.
+    if role == "system" or (role == "tool" and message.name in _OWN_TOOLS):
+        return ""
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    if calls and all(call["name"] in _OWN_TOOLS for call in calls):
+        return content_text(message).strip()
+    return full_text(message).strip()
+
+
+def _entry(record: Record, text: str, length: int) -> Entry:
+    role, opening = role_of(record.message), fold(text[:_OPENING])
+    period = None if role == "tool" else find_period(opening, record.created_at.date())[0]
+    first_day, last_day = (day.toordinal() for day in period) if period else (0, 0)
+    return Entry(
+        place_of(record.thread, record.position),
+        record.id,
+        length,
+        speaker_of(role, record.message),
+        traits_of(role, opening),
+        pack_time(record.created_at),
+        first_day,
+        last_day,
+    )

@@ -1,0 +1,141 @@
+"""Queries on entries: what ranking knows of each message that can be recalled."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from langmem_rolling.storage.columns import among
+from langmem_rolling.storage.places import WITHIN, Bounds, Ints
+from langmem_rolling.storage.protocol import Session
+
+
+class Entry(NamedTuple):
+    """A row of `memory_entries`, without its scope, batch and embedder."""
+
+    place: int
+    message: int
+    length: int
+    speaker: int
+    traits: int
+    created_at: int
+    first_day: int
+    last_day: int
+
+
+class Candidates(NamedTuple):
+    """Entries by column, in the order of their places, with what their strength rests on."""
+
+    place: Ints
+    message: Ints
+    length: Ints
+    speaker: Ints
+    traits: Ints
+    created_at: Ints
+    first_day: Ints
+    last_day: Ints
+    mentioned_at: Ints
+    mentions: Ints
+
+
+def insert(session: Session, scope: int, batch: int, entries: Sequence[Entry]) -> None:
+    session.execute_many(
+        f"""INSERT INTO memory_entries (scope, batch, {", ".join(Entry._fields)})
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        [(scope, batch, *entry) for entry in entries],
+    )
+    for speaker in {entry.speaker for entry in entries} - {0}:
+        session.execute(
+            "INSERT INTO memory_speakers (scope, speaker) VALUES (?, ?) ON CONFLICT DO NOTHING",
+            [scope, speaker],
+        )
+
+
+def delete(
+    session: Session, scope: int, places: Iterable[int], messages: Iterable[int]
+) -> list[tuple[int, int, int]]:
+    """Delete these messages' entries, and return the place, batch and length of each."""
+    at_place, place_keys = among(session, "place", places)
+    of_message, message_keys = among(session, "message", messages)
+    rows = session.execute(
+        f"""DELETE FROM memory_entries WHERE scope = ? AND {at_place} AND {of_message}
+            RETURNING place, batch, length, speaker""",
+        [scope, place_keys, message_keys],
+    )
+    for speaker in {row[3] for row in rows} - {0}:
+        session.execute(
+            """DELETE FROM memory_speakers WHERE scope = ? AND speaker = ? AND NOT EXISTS (
+                   SELECT 1 FROM memory_entries WHERE scope = ? AND speaker = ?)""",
+            [scope, speaker] * 2,
+        )
+    return [row[:3] for row in rows]
+
+
+def candidates(session: Session, scope: int, places: Iterable[int]) -> Candidates:
+    """Return the entries at those of the places that have one."""
+    chosen, keys = among(session, "e.place", places)
+    # CROSS JOIN fixes SQLite's join order, which it has no statistics to choose.
+    rows = session.execute(
+        f"""SELECT e.{", e.".join(Entry._fields)}, m.mentioned_at, m.mentions
+            FROM memory_entries e CROSS JOIN memory_messages m
+            WHERE e.scope = ? AND {chosen} AND m.scope = e.scope AND m.id = e.message
+            ORDER BY e.place""",
+        [scope, keys],
+    )
+    return Candidates(*np.array(rows, np.int64).reshape(-1, len(Candidates._fields)).T)
+
+
+def dated(session: Session, scope: int, bounds: Bounds, limit: int | None = None) -> Ints:
+    """Return the places within the bounds, newest first."""
+    # `place + 0` keeps the planner on the index of times.
+    rows = session.execute(
+        f"""SELECT place FROM memory_entries
+            WHERE scope = ? AND {WITHIN.replace("place", "place + 0")}
+            ORDER BY created_at DESC LIMIT ?""",
+        [scope, *bounds, 2**62 if limit is None else limit],
+    )
+    return np.array([place for (place,) in rows], np.int64)
+
+
+def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:
+    """Return those of the hashed names under which someone speaks in the scope."""
+    chosen, keys = among(session, "speaker", names)
+    rows = session.execute(
+        f"SELECT speaker FROM memory_speakers WHERE scope = ? AND {chosen}", [scope, keys]
+    )
+    return {speaker for (speaker,) in rows}
+
+
+def unembedded(session: Session, scope: int, embedder: int, limit: int) -> list[int]:
+    """Return the row ids of messages that lack this embedder's vectors, the latest first."""
+    found: list[int] = []
+    # Unlike `<>`, each of these is a range of the index.
+    for side in "<>":
+        rows = session.execute(
+            f"""SELECT message FROM memory_entries WHERE scope = ? AND embedder {side} ?
+                ORDER BY embedder DESC, place DESC LIMIT ?""",
+            [scope, embedder, limit - len(found)],
+        )
+        found += [message for (message,) in rows]
+    return found
+
+
+def mark_embedded(session: Session, scope: int, embedder: int, places: Iterable[int]) -> set[int]:
+    """Note that entries have this embedder's vectors. Return the messages that didn't before."""
+    chosen, keys = among(session, "place", places)
+    rows = session.execute(
+        f"""UPDATE memory_entries SET embedder = ?
+            WHERE scope = ? AND {chosen} AND embedder <> ? RETURNING message""",
+        [embedder, scope, keys, embedder],
+    )
+    return {message for (message,) in rows}
+
+
+def mention(session: Session, scope: int, messages: Collection[int], at: int, before: int) -> None:
+    """Count a mention at a packed time, for the messages last mentioned before another."""
+    chosen, keys = among(session, "id", messages)
+    session.execute(
+        f"""UPDATE memory_messages SET mentioned_at = ?, mentions = mentions + 1
+            WHERE scope = ? AND {chosen} AND erased = 0 AND mentioned_at < ?""",
+        [at, scope, keys, before],
+    )

@@ -1,0 +1,122 @@
+"""Vectors in a table of SQLite's, searched through a FAISS index that is only a cache."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.columns import among
+from langmem_rolling.storage.places import EVERYWHERE, Bounds
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.vectors import Nearest, Values, Vector
+
+# Half precision moves a cosine by about 0.0001, and halves both the file and the cache.
+_STORED = np.dtype("<f2")
+_CACHE_BYTES = 256 * 2**20
+_CACHE_SCOPES = 1_024
+_PAGE = 2_048
+_OF_EMBEDDER = "FROM memory_vectors WHERE scope = ? AND embedder = ?"
+
+
+class SqliteVectors:
+    """`Vectors` that keep the indexes of the scopes searched last."""
+
+    def __init__(self) -> None:
+        self._indexes: OrderedDict[tuple[int, str], _Index] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def install(self, session: Session) -> None:
+        """The migrations made the table."""
+
+    def insert(
+        self, session: Session, scope: int, embedder: str, vectors: Sequence[Vector]
+    ) -> None:
+        session.execute_many(
+            """INSERT INTO memory_vectors (scope, embedder, place, created_at, vector)
+               VALUES (?, ?, ?, ?, ?)""",
+            [
+                (scope, embedder, place, created_at, values.astype(_STORED).tobytes())
+                for place, created_at, values in vectors
+            ],
+        )
+
+    def delete(self, session: Session, scope: int, places: Collection[int]) -> None:
+        chosen, keys = among(session, "place", places)
+        session.execute(f"DELETE FROM memory_vectors WHERE scope = ? AND {chosen}", [scope, keys])
+
+    def nearest(
+        self, session: Session, scope: int, embedder: str, query: Values, limit: int, bounds: Bounds
+    ) -> Nearest:
+        key = (scope, embedder)
+        with self._lock:
+            index = self._indexes[key] = self._indexes.pop(key, None) or _Index(*key, len(query))
+        with index.lock:
+            grew = index.refresh(session)
+            found = index.search(query, limit, bounds)
+        if grew or len(self._indexes) > _CACHE_SCOPES:
+            self._evict()
+        return found
+
+    def _evict(self) -> None:
+        with self._lock:
+            size = sum(index.size for index in self._indexes.values())
+            while len(self._indexes) > (1 if size > _CACHE_BYTES else _CACHE_SCOPES):
+                size -= self._indexes.popitem(last=False)[1].size
+
+
+class _Index:
+    """One embedder's vectors in one scope."""
+
+    def __init__(self, scope: int, embedder: str, dimensions: int) -> None:
+        import faiss
+
+        self.lock = threading.Lock()
+        self._key = (scope, embedder)
+        self._epoch = -1
+        self._last = 0
+        # A row of id, place and time for each vector in the index.
+        self._rows = np.empty((0, 3), np.int64)
+        self._index = faiss.IndexScalarQuantizer(
+            dimensions, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+        )
+
+    @property
+    def size(self) -> int:
+        return int(len(self._rows) * self._index.code_size + self._rows.nbytes)
+
+    def refresh(self, session: Session) -> bool:
+        """Follow what any process has written or erased. Tell whether the index grew."""
+        epoch = threads.scope_epoch(session, self._key[0])
+        # A reader with an older snapshot must not take newer rows for erased ones.
+        if epoch > self._epoch and len(self._rows):
+            kept = [key for (key,) in session.execute(f"SELECT id {_OF_EMBEDDER}", self._key)]
+            gone = ~np.isin(self._rows[:, 0], kept)
+            self._index.remove_ids(np.flatnonzero(gone))
+            self._rows = self._rows[~gone]
+        if epoch < self._epoch:
+            return False
+        self._epoch, before = epoch, self._last
+        while rows := session.execute(
+            f"SELECT id, place, created_at, vector {_OF_EMBEDDER} AND id > ? ORDER BY id LIMIT ?",
+            [*self._key, self._last, _PAGE],
+        ):
+            values = np.frombuffer(b"".join(row[3] for row in rows), _STORED)
+            self._index.add(values.reshape(len(rows), -1).astype(np.float32))
+            self._rows = np.concatenate([self._rows, [row[:3] for row in rows]])
+            self._last = rows[-1][0]
+        return self._last > before
+
+    def search(self, query: Values, limit: int, bounds: Bounds) -> Nearest:
+        import faiss
+
+        _, places, times = self._rows.T
+        options = None
+        if bounds != EVERYWHERE:
+            inside = (places >= bounds.start) & (places < bounds.stop)
+            inside &= (times >= bounds.since) & (times < bounds.until)
+            bits = np.packbits(inside, bitorder="little")
+            options = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+        (cosines,), (found,) = self._index.search(query[None], limit, params=options)
+        return Nearest(places[found[found >= 0]], cosines[found >= 0].astype(np.float64))

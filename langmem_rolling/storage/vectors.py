@@ -1,0 +1,65 @@
+"""Where vectors are kept and searched: the interface, and the choice of its implementation."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_rolling.storage.places import Bounds, Floats, Ints
+from langmem_rolling.storage.protocol import Session
+
+Values = NDArray[np.float32]
+
+
+class Vector(NamedTuple):
+    """One passage of a message. A long message has several, all with the same place."""
+
+    place: int
+    created_at: int
+    values: Values
+    """Of length 1, or all zero."""
+
+
+class Nearest(NamedTuple):
+    """Vectors' places and their cosines with a query, best first. A place may repeat."""
+
+    places: Ints
+    cosines: Floats
+
+
+class Vectors(Protocol):
+    """A back end's vectors. Making one is cheap. Writers hold the scope's lock.
+
+    An embedder's name ends with its count of dimensions, so one name never has two.
+    """
+
+    def install(self, session: Session) -> None:
+        """Make the database ready, or raise a `StorageError` that says what it lacks.
+
+        It is called in a write transaction of its own, when a memory with embeddings opens.
+        """
+
+    def insert(
+        self, session: Session, scope: int, embedder: str, vectors: Sequence[Vector]
+    ) -> None:
+        """Store vectors."""
+
+    def delete(self, session: Session, scope: int, places: Collection[int]) -> None:
+        """Delete every embedder's vectors at these places. It works without `install`."""
+
+    def nearest(
+        self, session: Session, scope: int, embedder: str, query: Values, limit: int, bounds: Bounds
+    ) -> Nearest:
+        """Return the embedder's nearest vectors among those within the bounds, in a read."""
+
+
+def vectors_for(session: Session) -> Vectors:
+    """Return the session's kind of vectors, with nothing cached."""
+    if session.dialect == "postgres":
+        from langmem_rolling.storage.pgvector import PgVectors
+
+        return PgVectors()
+    from langmem_rolling.storage.sqlite_vectors import SqliteVectors
+
+    return SqliteVectors()
