@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import psycopg
+from psycopg.adapt import Dumper
+from psycopg.pq import Format, TransactionStatus
 
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage.migrate import migrate
@@ -16,6 +19,23 @@ _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}"
 # A writer must see what was committed while it waited for its lock, whatever the server's default.
 _BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A parameter in the server's binary form, of whichever type its statement expects."""
+
+    data: bytes
+
+
+class _EncodedDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, obj: Encoded) -> bytes:
+        return obj.data
+
+
+psycopg.adapters.register_dumper(Encoded, _EncodedDumper)
 
 
 class PostgresSession:
@@ -91,7 +111,7 @@ class PostgresDatabase:
                 connection.execute(begin, prepare=False)
                 yield PostgresSession(connection)
                 # COMMIT would undo a failed transaction without a word.
-                if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.INERROR:
+                if connection.pgconn.transaction_status == TransactionStatus.INERROR:
                     raise StorageError(f"A statement failed, so {self.pool.name} was not changed.")
                 connection.commit()
             except BaseException:
