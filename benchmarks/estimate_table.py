@@ -13,7 +13,7 @@ import tiktoken
 
 from langmem_rolling.window import estimate
 
-WORDS = 6_000
+WORDS = 8_000
 LAST_CHARACTER = 0x1FFFF
 
 
@@ -24,8 +24,8 @@ def build() -> dict[str, object]:
         return max(len(encoding.encode_ordinary(text)) for encoding in encodings)
 
     # A vocabulary is in order of frequency.
-    tokens = (encodings[0].decode([rank]) for rank in range(50_000))
-    words = dict.fromkeys(t[1:].lower() for t in tokens if re.fullmatch(" [A-Z]?[a-z]{2,}", t))
+    tokens = (encodings[0].decode([rank]) for rank in range(60_000))
+    words = dict.fromkeys(t[1:].lower() for t in tokens if re.fullmatch(" [A-Z]?[a-z]+", t))
     common = [w for w in words if cost(f" {w}") == 1 and max(cost(w), cost(f" {w.title()}")) <= 2]
 
     def cost_below_bytes(point: int) -> int | None:
@@ -43,9 +43,9 @@ def build() -> dict[str, object]:
         "source": "Derived from tiktoken's cl100k_base and o200k_base (OpenAI, MIT licence) "
         "by benchmarks/estimate_table.py.",
         "words": textwrap.wrap(" ".join(sorted(common[:WORDS])), 94),
-        "characters": {
-            str(n): textwrap.wrap(" ".join(s), 92, break_on_hyphens=False) for n, s in spans.items()
-        },
+    } | {
+        f"characters of {tokens}": textwrap.wrap(" ".join(found), 94, break_on_hyphens=False)
+        for tokens, found in spans.items()
     }
 
 

@@ -1,22 +1,23 @@
 """A token count that needs no vocabulary, and errs high.
 
-Each character is replaced by a letter for its kind, and the patterns of that *shape* are priced,
-at about what random text of the shape costs. The words in `estimate.json`, which are one token in
-both of OpenAI's vocabularies, then get a rebate. So English and code come out close, and whatever
-is unfamiliar comes out high.
+Each character is priced by its kind and the kind before it, at about what such characters cost in
+random text. The words in `estimate.json`, which are one token in both of OpenAI's vocabularies,
+then get a rebate. So English and code come out close, and whatever is unfamiliar comes out high.
 """
 
 import json
 import re
 import string
+from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from itertools import repeat
+from itertools import product, repeat
+from pathlib import Path
 
-_PIECE = 1 << 16
-_WORD = re.compile("[A-Z]?[a-z]{2,}")
+import numpy as np
+from numpy.typing import NDArray
 
-# The kinds. Beyond ASCII, "1" to "4" are the tokens that a character takes when it stands alone.
+# Beyond ASCII, the kinds "1" to "4" are the tokens that a character takes when it stands alone.
+# "x" is a control character, or a tab.
 _KINDS = {
     "v": "aeiouy",
     "c": "bcdfghjklmnpqrstvwxz",
@@ -25,22 +26,47 @@ _KINDS = {
     ".": string.punctuation,
     " ": " ",
     "n": "\n",
-    "r": "абвгдежзийклмнопрстуфхцчшщыьэюя",  # Russian letters, which merge into longer tokens
+    "r": "абвгдежзийклмнопрстуфхцчшщыьэюя",
 }
-_LETTERS_AS_ONE = str.maketrans("vcC", "aaa")
+_OTHERS = "0. nrx1234"
 
 # Prices are in hundredths of a token.
-_SHAPE_PRICES = {
-    **{"1": 108, "2": 205, "3": 305, "4": 405, "r": 72, "x": 100},
-    **{"v": 36, "c": 38, "cc": 44, "vv": 25, "C": 68, "vC": 60, "cC": 60},
-    **{".": 100, "..": -50, "n": 100, "nn": -80, ".n": -40},
-    # A single space is free before a word, but not before these.
-    **{" 0": 100, " x": 100, " n": 30, " 1": 50, " 2": 60, " 3": 60, " 4": 100},
-}
-_WORD_START = 50
-_KNOWN_WORD, _KNOWN_LETTER, _KNOWN_CAPITAL = 98, 4, 25
-_DIGIT_GROUP = 110
-_INDENT, _INDENT_PAIR = 100, 6
+_ALONE = {"v": 34, "c": 38, "C": 70, "0": 0, ".": 100, " ": 0, "n": 100, "r": 76, "x": 100}
+_ALONE |= {"1": 110, "2": 208, "3": 305, "4": 405}
+_AFTER = [
+    # (kinds before, kinds, added price)
+    (_OTHERS, "vcC", 50),  # a word begins
+    ("vc", "C", 60),  # so does one in camelCase
+    ("c", "c", 28),  # clusters tell noise from language
+    ("v", "v", 20),
+    (".", "vc", -16),  # a mark often joins the next word, or the next mark
+    (".", ".", -30),
+    (".", "n", -50),
+    ("n", "n", -75),
+    (" ", " ", 3),
+    (" ", "0x4", 100),  # a space is free before a word, but not before these
+    (" ", "123", 60),
+    (" ", "n", 30),
+]
+_KNOWN_WORD, _KNOWN_LETTER, _KNOWN_CAPITAL = 98, 2, 20
+_THREE_DIGITS = 108
+_INDENT = 100
+
+_WORD = re.compile("[A-Z]?[a-z]+")
+_SPACES = re.compile("  +")
+_PIECE = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Tables:
+    kinds: str
+    """Each code point's kind."""
+    prices: NDArray[np.int16]
+    """A character's price, by its kind (the low byte) and the kind before it (the high byte)."""
+
+    def price_each(self, shape: str) -> NDArray[np.int16]:
+        kinds = f"n{shape}".encode()
+        return self.prices.take(np.ndarray(len(shape), ">u2", kinds, strides=(1,)))
 
 
 def estimate(text: str) -> int:
@@ -50,48 +76,50 @@ def estimate(text: str) -> int:
 
 
 def _price(text: str) -> int:
-    kinds, rebates = _tables()
-    rebate = sum(map(rebates.get, _WORD.findall(text), repeat(0)))
-    return _shape_price(text.translate(kinds)) - rebate
-
-
-def _shape_price(shape: str) -> int:
-    price = sum(shape.count(pattern) * each for pattern, each in _SHAPE_PRICES.items())
-    price += _WORD_START * _runs(shape.translate(_LETTERS_AS_ONE), "a")
-    if "0" in shape:
-        # Digits are taken three at a time.
-        price += _DIGIT_GROUP * shape.replace("000", "g").replace("00", "0").replace(
-            "g", "0"
-        ).count("0")
-    if "  " in shape:
-        paired = shape.replace("  ", "p")
-        price += _INDENT * _runs(paired, "p") + _INDENT_PAIR * paired.count("p")
-    return price + 100 * shape.endswith(" ")
-
-
-def _runs(shape: str, kind: str) -> int:
-    # Doubling each one turns every pair of neighbours into a pattern that overlaps no other.
-    return shape.count(kind) - shape.replace(kind, "<>").count("><")
+    tables = _tables()
+    shape = text.translate(tables.kinds)
+    digit_groups = shape.replace("000", "g").replace("00", "g").replace("0", "g").count("g")
+    return (
+        int(tables.price_each(shape).sum())
+        + _THREE_DIGITS * digit_groups
+        + _INDENT * (len(_SPACES.findall(shape)) + shape.endswith(" "))
+        - sum(map(_rebates().get, _WORD.findall(text), repeat(0)))
+    )
 
 
 @cache
-def _tables() -> tuple[str, dict[str, int]]:
-    """Return each code point's kind, and each known word's rebate."""
-    table = json.loads(files(__package__).joinpath("estimate.json").read_bytes())
+def _tables() -> _Tables:
     # No character takes more tokens than it has bytes.
     kinds = bytearray(b"x" * 0x80 + b"2" * 0x780 + b"3" * 0xF800 + b"4" * 0x100000)
-    for tokens, lines in table["characters"].items():
-        for span in " ".join(lines).split():
+    for tokens in "123":
+        for span in _listed(f"characters of {tokens}"):
             first, _, last = span.partition("-")
             start, end = int(first, 16), int(last or first, 16) + 1
             kinds[start:end] = tokens.encode() * (end - start)
     for kind, characters in _KINDS.items():
         for character in characters:
             kinds[ord(character)] = ord(kind)
-    lookup = kinds.decode()
-    rebates = {}
-    for word in " ".join(table["words"]).split():
-        fair = _KNOWN_WORD + _KNOWN_LETTER * len(word)
-        for form, price in ((word, fair), (word.title(), fair + _KNOWN_CAPITAL)):
-            rebates[form] = _shape_price(form.translate(lookup)) - price
-    return lookup, rebates
+    prices = np.zeros((256, 256), np.int16)
+    for kind, price in _ALONE.items():
+        prices[:, ord(kind)] = price
+    for befores, afters, price in _AFTER:
+        for before, kind in product(befores, afters):
+            prices[ord(before), ord(kind)] += price
+    return _Tables(kinds.decode(), prices.ravel())
+
+
+@cache
+def _rebates() -> dict[str, int]:
+    """Return by how much each known word's price as random letters is too high."""
+    tables, known = _tables(), _listed("words")
+    words = known + [word.title() for word in known]
+    lengths = np.array([len(word) for word in words])
+    each = tables.price_each(" ".join(words).translate(tables.kinds))
+    as_random = np.add.reduceat(each, np.cumsum(lengths + 1) - lengths - 1)
+    fair = _KNOWN_WORD + _KNOWN_LETTER * lengths
+    fair[len(known) :] += _KNOWN_CAPITAL
+    return dict(zip(words, (as_random - fair).tolist(), strict=True))
+
+
+def _listed(name: str) -> list[str]:
+    return " ".join(json.loads(Path(__file__).with_suffix(".json").read_bytes())[name]).split()
