@@ -1,0 +1,70 @@
+"""The checkpoints' side of an erasure. It needs no checkpointer in this process."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.messages.digest import hash_text, id_hash
+from langmem_rolling.storage import messages as archived
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.checkpoints import parts, tables
+from langmem_rolling.storage.checkpoints.parts import Part
+from langmem_rolling.storage.checkpoints.scrubbing import Scrubber
+from langmem_rolling.storage.protocol import Session
+
+
+def erase(session: Session, thread_name: str, messages: Sequence[BaseMessage] | None) -> None:
+    """Erase messages from a thread's checkpoints, or with None all of its checkpoints.
+
+    Call it once the archive has blanked the messages.
+    """
+    if not tables.exist(session):
+        return
+    shelf = parts.locked(session, thread_name)
+    parts.count_erasure(session, shelf)
+    if messages is None:
+        tables.delete_thread(session, thread_name)
+        parts.blank(session, shelf, parts.MESSAGE, parts.DERIVED, parts.ERASED)
+        parts.keep_only(session, shelf, ())
+        return
+    parts.blank(session, shelf, parts.DERIVED)
+    stored = parts.of_kinds(session, shelf, parts.MESSAGE, parts.NAMELESS)
+    scrubber = Scrubber(messages, _staying(session, thread_name, messages))
+    scrubber.learn(
+        chain(
+            (("msgpack", part.body or b"") for part in stored),
+            ((form, blob) for _, form, blob in tables.blobs(session, thread_name)),
+        )
+    )
+    scrubbed = [
+        part._replace(body=body)
+        for part in stored
+        if part.body and (body := scrubber.blob("", "msgpack", part.body)) != part.body
+    ]
+    refusals = [Part(hash_text(key), parts.ERASED, None) for key in scrubber.ids]
+    parts.write(session, shelf, scrubbed + refusals)
+    tables.rewrite(session, thread_name, scrubber.blob)
+
+
+def erase_derived(session: Session, thread_names: Iterable[str]) -> None:
+    """Erase our facts and summaries from these threads' checkpoints. Each turn reads them anew."""
+    if not tables.exist(session):
+        return
+    scopes = set()
+    for name in sorted(set(thread_names)):
+        parts.blank(session, parts.locked(session, name), parts.DERIVED)
+        tables.rewrite(session, name, Scrubber((), ()).blob)
+        if thread := threads.find(session, name):
+            scopes.add(thread.scope)
+    for scope in scopes:
+        threads.expire_caches(session, scope)
+
+
+def _staying(
+    session: Session, thread_name: str, erased: Sequence[BaseMessage]
+) -> list[archived.Link]:
+    thread = threads.find(session, thread_name)
+    ids = {id_hash(message) for message in erased if message.id}
+    links = archived.all_links(session, thread) if thread else []
+    return [link for link in links if not link.erased and link.id_hash not in ids]
