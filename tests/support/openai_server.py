@@ -73,7 +73,11 @@ def overflow(form: str = "openai", tokens: int = 9_000, limit: int = 8_192) -> F
             n_ctx=limit,
         ),
         "transformers": Fault(
-            400, {"detail": f"The prompt has {tokens} tokens, over the context length of {limit}."}
+            400,
+            {
+                "detail": f"The prompt has {tokens} tokens, but the model takes at most {limit}, "
+                "prompt and answer (`--max-model-len`)."
+            },
         ),
     }[form]
 
