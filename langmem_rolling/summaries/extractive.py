@@ -22,13 +22,13 @@ _TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]{{2,}}|\d)")
 _DENSE = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(
     r"(?<=[.!?؟।۔])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.)(?<!\bProf\.)"
-    r"(?<!^\d\.)\s+(?![a-z])|(?<=[。！？])(?![。！？」』”）])"
+    r"(?<!^\d\.)(?<!\.[a-z]\.)\s+|(?<=[。！？])(?![。！？」』”）])"
 )
 _PAUSE = re.compile(r".*[,;:，；：、]|.*\s", re.DOTALL)
 _LABEL = re.compile(rf"(?:[-*•] )?(?:({'|'.join([*_SPEAKERS.values(), _TOOLS])}): )?")
 _TOOL_NAME = re.compile(r"([\w.-]{1,64}):(?: |$)", re.ASCII)
 
-_NAME = re.compile(r"(?<=[\w,;:] )[A-ZÀ-ÞĀ-ŽΑ-ΩА-Я]\w+|[「『《“][^「『《“」』》”]{1,30}[」』》”]")
+_NAME = re.compile(r"(?<=[\w,;:.] )[A-ZÀ-ÞĀ-ŽΑ-ΩА-Я]\w+|[「『《“][^「『《“」』》”]{1,30}[」』》”]")
 _FOREIGN_NAME = re.compile(r"[A-Za-z]{2,}|[\u30a1-\u30fc]{3,}")
 _NUMBER = re.compile(
     r"\d[\w.,:/@-]*|@\w|\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|hundred)\b"
@@ -37,7 +37,7 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _FIRST_PERSON = re.compile(
-    r"\b(?:i|my|me|we|our|je|mon|ma|mes|ich|mein\w*|yo|mi|mis|eu|meu|minha|io|mio|mia|ik|mijn"
+    r"\b(?:i|my|we|our|je|mon|ma|mes|ich|mein\w*|yo|mi|mis|eu|meu|minha|io|mio|mia|ik|mijn"
     r"|я|мо[йяёеи]|меня|tôi|saya|أنا|मैं|मेर)\b|[我私僕俺]|저는|나는|제 |내 |ฉัน|ผม",
     re.IGNORECASE,
 )
@@ -144,14 +144,14 @@ def _best_first(sentences: Sequence[_Sentence]) -> Iterator[int]:
     def rank(index: int) -> tuple[float, int]:
         # What keeps coming up in a stretch is its small talk, in any language.
         fresh = math.fsum(spread[term] ** -0.5 for term in terms[index] - said)
-        return -worths[index] * fresh / (len(terms[index]) + 2), index
+        return -worths[index] * (fresh + 0.1) / (len(terms[index]) + 2), index
 
     heap = sorted(map(rank, range(len(sentences))))
     while heap:
         current = rank(heapq.heappop(heap)[1])
         if heap and current > heap[0]:
             heapq.heappush(heap, current)
-        elif current[0] or not said:
+        else:
             said |= terms[current[1]]
             yield current[1]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import TypeAdapter
 
 from langmem_rolling.cache import Cache
 from langmem_rolling.errors import InvalidInputError
@@ -43,7 +44,7 @@ class Counter:
         self._chosen = chosen
         # Keyed by length and hash, so that no erased text lives on in here.
         self._texts: Cache[tuple[int, int], int] = Cache(_REMEMBERED_TEXTS)
-        self._schemas: Cache[int, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
+        self._schemas: Cache[object, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
         self._for_encoding = cache(lambda name: Counter(_lazy_count(name)))
 
     def for_model(self, model: object) -> "Counter":
@@ -141,14 +142,15 @@ class Counter:
         if isinstance(schema, Mapping):
             return _SCHEMA_FRAMING + self._value({"type": "function", "function": dict(schema)})
         # Tools can't be hashed, and an id can be reused once its object is gone.
-        known = self._schemas.get(id(schema))
+        key = id(schema), str(getattr(schema, "description", ""))
+        known = self._schemas.get(key)
         if known is None or known[0]() is not schema:
             tokens = _SCHEMA_FRAMING + self._value(_describe(schema))
             try:
                 known = weakref.ref(schema), tokens
             except TypeError:
                 return tokens
-            self._schemas.put(id(schema), known)
+            self._schemas.put(key, known)
         return known[1]
 
 
@@ -198,8 +200,6 @@ def _checked_count(tokenizer: Callable[[str], int], text: str) -> int:
 
 
 def _describe(schema: Any) -> object:
-    from pydantic import TypeAdapter
-
     try:
         return convert_to_openai_tool(schema)
     except Exception as error:
