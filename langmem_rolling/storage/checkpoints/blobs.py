@@ -21,7 +21,7 @@ class Instance:
         return _unpack(self.packed)
 
     def holding(self, data: Any) -> "Instance":
-        return Instance(self.code, _pack(data))
+        return Instance(self.code, pack(data))
 
 
 def decode(form: str, blob: bytes) -> Any:
@@ -38,7 +38,7 @@ def rewritten(form: str, blob: bytes, change: Callable[[Any], Any]) -> bytes:
         return blob
     if form == "json":
         return json.dumps(changed, ensure_ascii=False).encode("utf-8", "ignore")
-    return _pack(changed) if form == "msgpack" else bytes(changed)
+    return pack(changed) if form == "msgpack" else bytes(changed)
 
 
 def as_text(value: object) -> str | None:
@@ -63,7 +63,8 @@ def _unpack(packed: bytes) -> Any:
     return ormsgpack.unpackb(packed, ext_hook=Instance, option=ormsgpack.OPT_NON_STR_KEYS)
 
 
-def _pack(data: Any) -> bytes:
+def pack(data: Any) -> bytes:
+    """Return decoded data as MessagePack."""
     return ormsgpack.packb(
         data,
         default=lambda instance: ormsgpack.Ext(instance.code, instance.packed),

@@ -1,11 +1,12 @@
 """The checkpoints' side of an erasure. It needs no checkpointer in this process."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.messages.digest import hash_text, id_hash
+from langmem_rolling.messages.digest import digest_of, hash_text, id_hash
 from langmem_rolling.storage import messages as archived
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.checkpoints import parts, tables
@@ -17,7 +18,7 @@ from langmem_rolling.storage.protocol import Session
 def erase(session: Session, thread_name: str, messages: Sequence[BaseMessage] | None) -> None:
     """Erase messages from a thread's checkpoints, or with None all of its checkpoints.
 
-    Call it once the archive has blanked the messages.
+    Call it before the archive blanks the messages.
     """
     if not tables.exist(session):
         return
@@ -64,7 +65,15 @@ def erase_derived(session: Session, thread_names: Iterable[str]) -> None:
 def _staying(
     session: Session, thread_name: str, erased: Sequence[BaseMessage]
 ) -> list[archived.Link]:
-    thread = threads.find(session, thread_name)
     ids = {id_hash(message) for message in erased if message.id}
-    links = archived.all_links(session, thread) if thread else []
-    return [link for link in links if not link.erased and link.id_hash not in ids]
+    nameless = Counter(digest_of(message) for message in erased if not message.id)
+    staying = []
+    for thread in threads.with_chains(session, thread_name):
+        for link in archived.all_links(session, thread):
+            if link.erased or link.id_hash in ids:
+                continue
+            if link.id_hash is None and nameless[link.digest]:
+                nameless[link.digest] -= 1
+            else:
+                staying.append(link)
+    return staying

@@ -170,10 +170,9 @@ def _is_reference(value: Any) -> bool:
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """Apply `change` from the outside in, going no deeper where it has changed something."""
-    if value is None or (changed := change(value)) is value:
-        kind = type(value)
-    else:
+    if (changed := change(value)) is not value:
         return changed
+    kind: Any = type(value)
     if kind is dict:
         return {key: _mapped(item, change) for key, item in value.items()}
     if kind is list or kind is tuple:

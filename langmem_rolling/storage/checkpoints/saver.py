@@ -164,8 +164,8 @@ def _name(config: RunnableConfig) -> str:
 def _address(config: RunnableConfig) -> RunnableConfig:
     """Return what names a checkpoint, in a form that the database can hold."""
     given = config["configurable"]
-    where = {key: given[key] for key in ("checkpoint_ns", "checkpoint_id") if key in given}
-    return {"configurable": {"thread_id": pack_text(_name(config)), **where}}
+    where = {key: given[key] for key in given.keys() & {"checkpoint_ns", "checkpoint_id"}}
+    return {"configurable": where | {"thread_id": pack_text(_name(config))}}
 
 
 def _named(address: RunnableConfig) -> RunnableConfig:

@@ -11,10 +11,12 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, get_checkpoint_metadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from langmem_rolling.errors import MissingExtraError
-from langmem_rolling.storage.checkpoints import tables
+from langmem_rolling.storage.checkpoints import blobs, tables
 from langmem_rolling.storage.protocol import Database, Session
 
 _SCHEMA_LOCK = 0
@@ -25,6 +27,16 @@ class _SqliteSaver(SqliteSaver):
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
         with closing(self.conn.cursor()) as cursor:
             yield cursor
+
+
+class _Verbatim:
+    """A serialiser that hands objects on as they were stored, without building them."""
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return blobs.decode(*data)
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return "msgpack", blobs.pack(obj.value if isinstance(obj, _DeltaSnapshot) else obj)
 
 
 def official(session: Session, serde: SerializerProtocol | None = None) -> BaseCheckpointSaver[str]:
@@ -50,13 +62,16 @@ def transfer(source: Session, target: Session) -> None:
     if not tables.exist(source):
         return
     _set_up(target)
-    saver = official(target)
+    saver = official(target, _Verbatim())
 
     def put(
         thread: str, namespace: str, parent: str, form: str, blob: bytes, metadata: Any
     ) -> None:
         where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": parent}
         checkpoint = saver.serde.loads_typed((form, blob))
+        for channel, value in checkpoint["channel_values"].items():
+            if isinstance(value, blobs.Instance) and value.code == EXT_DELTA_SNAPSHOT:
+                checkpoint["channel_values"][channel] = _DeltaSnapshot(value)
         metadata = get_checkpoint_metadata({}, metadata)
         saver.put({"configurable": where}, checkpoint, metadata, checkpoint["channel_versions"])
 
