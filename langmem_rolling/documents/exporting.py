@@ -1,0 +1,40 @@
+"""Exports a thread, or all of a user's memory, to one file."""
+
+import os
+from pathlib import Path
+
+from langmem_rolling.archive.threads import optional_id
+from langmem_rolling.documents.pages import render
+from langmem_rolling.documents.paths import check_path, replacing
+from langmem_rolling.documents.writing import lossless, readable
+from langmem_rolling.documents.writing.selection import select
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.settings import Settings
+from langmem_rolling.storage.protocol import Database
+
+_LOSSLESS = "jsonl"
+
+
+def export(
+    database: Database,
+    settings: Settings,
+    path: str | os.PathLike[str],
+    user_id: str | None,
+    thread_id: str | None,
+) -> Path:
+    """Write one snapshot of the memory, in the format that the path's suffix names."""
+    target = check_path(path)
+    format = target.suffix.lower().removeprefix(".")
+    if format not in (*render.FORMATS, _LOSSLESS):
+        raise InvalidInputError(
+            f"{target.name!r} names no format. End the path in .txt, .md, .pdf or .jsonl."
+        )
+    user_id, thread_id = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
+    with database.read() as session:
+        selection = select(session, user_id, thread_id)
+        with replacing(target) as out:
+            if format == _LOSSLESS:
+                out.writelines(lossless.lines(session, selection, settings.now()))
+            else:
+                render.write(readable.document(session, selection, settings.now()), format, out)
+    return target

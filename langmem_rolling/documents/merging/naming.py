@@ -1,0 +1,112 @@
+"""Chooses the thread that a file's conversation goes into.
+
+Thread ids are shared by all users, and files reuse ids or have none. So each conversation has a
+fixed row of names to try. It takes the first that holds this very conversation, or else a free one.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import count
+
+from langmem_rolling.archive import branches
+from langmem_rolling.archive.threads import MAX_ID_BYTES, open_thread
+from langmem_rolling.documents.merging.matching import Matcher
+from langmem_rolling.documents.reading.conversation import Node
+from langmem_rolling.messages.digest import hash_text, id_hash
+from langmem_rolling.messages.text import role_of
+from langmem_rolling.storage import imports, messages, threads
+from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.storage.messages import ASIDE, Link
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+_NAMELESS = "import"
+_LONGEST_STEM = 100
+_SAME_MOMENT = timedelta(seconds=1)
+
+
+def choose(
+    session: Session, user_id: str, scope: int, key: str | None, nodes: Sequence[Node]
+) -> tuple[Thread, bool]:
+    """Return the user's thread for a conversation, and whether it begins with this import."""
+    nodes = [node for node in nodes if node.active != ASIDE]
+    names = _names(user_id, key, nodes)
+    vacated = None
+    while True:
+        name = next(names)
+        if (thread := threads.find(session, name)) is None:
+            if vacated:
+                return branches.move_head(
+                    session, open_thread(session, vacated, user_id), None, 0
+                ), True
+            # Another user's import may take the name at this very moment.
+            if (thread := threads.create(session, name, "", scope)).scope == scope:
+                return thread, True
+        elif thread.scope == scope:
+            if _holds(session, thread, key is not None, nodes):
+                return thread, False
+        elif thread.user_id is None and not vacated and _is_vacant(session, name):
+            vacated = name
+
+
+def _names(user_id: str, key: str | None, nodes: Sequence[Node]) -> Iterator[str]:
+    """Yield ever more particular names. A conversation that grows keeps those that it had."""
+    stem, mark = (key or _NAMELESS)[:_LONGEST_STEM], hash_text(f"{user_id}\0{key}")
+    if key:
+        if len(key.encode("utf-8", "surrogatepass")) <= MAX_ID_BYTES:
+            yield key
+        yield _marked(stem, mark)
+    for node in nodes:
+        if not key or role_of(node.message) != "system":
+            moment = node.created_at and pack_time(node.created_at) // 10**6
+            mark = hash_text(f"{mark}\0{(key and node.message.id) or (node.digest, moment)}")
+            yield _marked(stem, mark)
+    for attempt in count():
+        yield _marked(stem, hash_text(f"{mark}\0{attempt}"))
+
+
+def _marked(stem: str, mark: int) -> str:
+    return f"{stem}-{mark % 2**48:012x}"
+
+
+def _is_vacant(session: Session, name: str) -> bool:
+    """Tell whether a thread is empty, as those of a forgotten user are."""
+    return not any(imports.has_messages(session, t) for t in threads.with_chains(session, name))
+
+
+def _holds(session: Session, thread: Thread, is_named: bool, nodes: Sequence[Node]) -> bool:
+    """Tell whether the thread is an older, a newer or the same state of the conversation."""
+    if not nodes or thread.head is None:
+        return True
+    pairs = _pairs(session, thread, nodes)
+    if not is_named:
+        # With no id to go by, one must begin with the whole of the other.
+        shared = min(len(nodes), imports.last_imported(session, thread)[1])
+        places = [link.position for node, link in pairs if link.digest == node.digest]
+        return places[:shared] == list(range(shared)) or len(places) == len(nodes) > 2
+    spoken = [(node, link) for node, link in pairs if link.role != "system"] or pairs
+    same = [(node, link) for node, link in spoken if node.digest == link.digest]
+    is_single = 1 in (len(nodes), thread.length)
+    if len(same) > 1 or not (same or (is_single and spoken)):
+        return len(same) > 1
+    # One message in common may be a greeting.
+    node, link = (same or spoken)[0]
+    records = messages.records(session, thread.scope, [link.id])
+    if node.created_at and records:
+        return abs(records[0].created_at - node.created_at) <= _SAME_MOMENT
+    return link.id_hash is not None or link.id == thread.head or node is nodes[-1]
+
+
+def _pairs(session: Session, thread: Thread, nodes: Sequence[Node]) -> list[tuple[Node, Link]]:
+    hashes = {key for node in nodes if (key := id_hash(node.message)) is not None}
+    links = messages.links_by(session, thread, "digest", {node.digest for node in nodes})
+    links += messages.links_by(session, thread, "id_hash", hashes) if hashes else []
+    matcher = Matcher(links)
+    found: dict[int | None, Link | None] = {}
+    pairs = []
+    for node in nodes:
+        link = matcher.match(node, found.get(node.parent))
+        found[node.key] = link or found.get(node.parent)
+        if link:
+            pairs.append((node, link))
+    return pairs

@@ -1,0 +1,47 @@
+"""The paths that callers give, and writing to one all or nothing."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from langmem_rolling.errors import InvalidInputError
+
+
+def check_path(path: object) -> Path:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    try:
+        if isinstance(text, str) and text and b"\0" not in os.fsencode(text):
+            return Path(os.path.expanduser(text))
+    except UnicodeError:
+        pass
+    raise InvalidInputError(f"path must be the path of a file, not {repr(path)[:100]}.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the path's place once it is whole. A new one is its owner's alone."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not target.is_file():
+            raise InvalidInputError(f"{path} is a folder or a device. Give the path of a file.")
+        handle, draft = tempfile.mkstemp(".tmp", ".export-", target.parent)
+        try:
+            with open(handle, "wb") as out:
+                yield out
+                out.flush()
+                os.fsync(handle)
+            if target.exists():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+        except BaseException:
+            os.unlink(draft)
+            raise
+    except OSError as error:
+        raise InvalidInputError(
+            f"Can't write {path}: {error.strerror or error}. Check that its folder exists, is "
+            "writable and has room. Any file that was there is unchanged."
+        ) from error

@@ -1,0 +1,1 @@
+"""Reads files into conversations, without touching the database."""

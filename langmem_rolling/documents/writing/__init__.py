@@ -1,0 +1,1 @@
+"""Turns the archive into what an export holds."""

@@ -1,0 +1,61 @@
+"""The memory as a document for people: facts, then each thread's summaries and transcript."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain
+
+from langmem_rolling.documents.pages.model import Block, Document, Entry, Heading, stamp, transcript
+from langmem_rolling.documents.reading.conversation import TITLE
+from langmem_rolling.documents.writing.selection import Selection
+from langmem_rolling.storage import imports, messages, summaries
+from langmem_rolling.storage.facts import FactRow
+from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+_MESSAGES_AT_ONCE = 64
+
+
+def document(session: Session, selection: Selection, now: datetime) -> Document:
+    """Return the document. Its blocks are read from the session as they are asked for."""
+    whose = f"Memory of {selection.user_id}" if selection.user_id else "Memory"
+    title = f"{whose}: {selection.thread_id}" if selection.thread_id else whose
+    return Document(title, _blocks(session, selection, now))
+
+
+def _blocks(session: Session, selection: Selection, now: datetime) -> Iterator[Block]:
+    yield Entry(f"Exported {stamp(now)}")
+    current = [fact for fact in selection.facts if fact.is_current]
+    if current:
+        yield Heading("Facts")
+        yield from (Entry(_origin(fact), fact.text) for fact in current)
+    if former := [fact for fact in selection.facts if fact.supported and not fact.is_current]:
+        yield Heading("Facts that no longer hold")
+        yield from (Entry(f"{_origin(fact)} · superseded", fact.text) for fact in former)
+    began = {thread: imports.began(session, thread) for thread in selection.threads}
+    for thread in sorted(selection.threads, key=lambda thread: began[thread] or now):
+        yield from _thread(session, thread)
+
+
+def _origin(fact: FactRow) -> str:
+    return f"{stamp(fact.valid_from)} · {'stated' if fact.stated else 'learned'}"
+
+
+def _thread(session: Session, thread: Thread) -> Iterator[Block]:
+    records = _records(session, thread)
+    if (first := next(records, None)) is None:
+        return
+    title = first.message.response_metadata.get(TITLE)
+    yield Heading(f"{title} ({thread.name})" if title else f"Thread {thread.name}")
+    if written := [summary for summary in summaries.shown(session, thread) if summary.text]:
+        yield Heading("Summaries", 2)
+        for summary in written:
+            label = f"{stamp(summary.created_at)} · messages {summary.start + 1} to {summary.stop}"
+            yield Entry(label, summary.text or "")
+    yield Heading("Transcript", 2)
+    yield from transcript(chain([first], records))
+
+
+def _records(session: Session, thread: Thread) -> Iterator[Record]:
+    for start in range(0, thread.length, _MESSAGES_AT_ONCE):
+        yield from messages.branch(session, thread, start, start + _MESSAGES_AT_ONCE)

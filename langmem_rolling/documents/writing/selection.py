@@ -1,0 +1,67 @@
+"""Which threads and facts an export holds."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from langmem_rolling.archive.threads import check_owner
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.storage import facts, messages, threads
+from langmem_rolling.storage.facts import FactRow
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The threads, without their sub-agents' chains, and the facts that go with them."""
+
+    user_id: str | None
+    thread_id: str | None
+    """None when all of the user's memory is exported."""
+    threads: list[Thread]
+    facts: list[FactRow]
+    sources: dict[int, list[int]]
+    """The messages that each fact was taken from."""
+    successors: dict[int, list[int]]
+    """The facts that supersede each fact."""
+
+
+def select(session: Session, user_id: str | None, thread_id: str | None) -> Selection:
+    if thread_id is not None:
+        if (thread := threads.find(session, thread_id)) is None:
+            raise InvalidInputError(f"There is no thread {thread_id!r} to export. Check its id.")
+        check_owner(thread, user_id)
+        user_id, scope, chosen = thread.user_id, thread.scope, [thread]
+    elif user_id is None:
+        raise InvalidInputError("export needs a user_id, a thread_id, or both.")
+    elif (found := threads.find_scope(session, user_id)) is None:
+        raise InvalidInputError(f"There is no user {user_id!r} to export. Check the id.")
+    else:
+        scope, chosen = found, threads.in_scope(session, found)
+
+    known = facts.every(session, scope)
+    ids = [fact.id for fact in known]
+    sources, successors = defaultdict(list), defaultdict(list)
+    for fact, message, _ in facts.sources(session, scope, "fact", ids):
+        sources[fact].append(message)
+    for earlier, later in sorted(facts.successions(session, scope, "earlier", ids)):
+        successors[earlier].append(later)
+    if thread_id is not None:
+        kept = _of_thread(session, chosen[0], sources, successors)
+        known = [fact for fact in known if fact.id in kept]
+    return Selection(user_id, thread_id, chosen, known, sources, successors)
+
+
+def _of_thread(
+    session: Session,
+    thread: Thread,
+    sources: dict[int, list[int]],
+    successors: dict[int, list[int]],
+) -> set[int]:
+    """Return the facts taken from a thread, but for those that would wrongly seem to hold."""
+    cited = {message for found in sources.values() for message in found}
+    here = {link.id for link in messages.links_by(session, thread, "id", cited)}
+    kept = {fact for fact, found in sources.items() if not here.isdisjoint(found)}
+    while outdated := {fact for fact in kept if not kept.issuperset(successors.get(fact, ()))}:
+        kept -= outdated
+    return kept

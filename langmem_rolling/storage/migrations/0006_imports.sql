@@ -1,0 +1,6 @@
+-- Where the latest import left each thread. If the head has moved on, people have talked since.
+CREATE TABLE memory_imports (
+    thread BIGINT PRIMARY KEY,
+    head BIGINT NOT NULL,
+    length BIGINT NOT NULL
+);
