@@ -34,7 +34,7 @@ LANGUAGES = {
     "Thai": "th",
     "Hindi, Bengali, Tamil": "hi bn ta",
     "Arabic, Persian, Hebrew": "ar fa he",
-    "Russian, Ukrainian, Serbian, Kazakh": "ru uk sr kk",
+    "Russian, Ukrainian, Serbian, Kazakh, Mongolian": "ru uk sr kk mn",
     "Greek, Georgian, Armenian, Amharic": "el ka hy am",
     "French, German, Spanish, Italian, Portuguese, Dutch": "fr de es it pt nl",
     "Polish, Czech, Finnish, Hungarian, Turkish": "pl cs fi hu tr",
@@ -114,7 +114,8 @@ def generated() -> dict[str, str]:
         + draw(string.ascii_uppercase)
         + draw(string.ascii_letters)
         + draw(string.ascii_lowercase + " " * 6)
-        + draw("acgt"),
+        + draw("acgt")
+        + draw(span(0x430, 0x44F)),
         "random punctuation": draw(string.punctuation) + draw(string.printable),
         "emoji": draw(span(0x1F300, 0x1F64F)) + draw(span(0x1F900, 0x1F9FF), " "),
         "random Chinese and Korean": draw(span(0x4E00, 0x9FA5)) + draw(span(0xAC00, 0xD7A3), " "),

@@ -26,19 +26,22 @@ _KINDS = {
     ".": string.punctuation,
     " ": " ",
     "n": "\n",
-    "r": "абвгдежзийклмнопрстуфхцчшщыьэюя",
+    "r": "бвгджзйклмнпрстфхцчшщь",
+    "u": "аеиоуыэюя",
 }
-_OTHERS = "0. nrx1234"
+_OTHERS = "0. nrux1234"
 
 # Prices are in hundredths of a token.
-_ALONE = {"v": 34, "c": 38, "C": 70, "0": 0, ".": 100, " ": 0, "n": 100, "r": 76, "x": 100}
-_ALONE |= {"1": 110, "2": 208, "3": 305, "4": 405}
+_ALONE = {"v": 34, "c": 38, "C": 70, "0": 0, ".": 100, " ": 0, "n": 100, "x": 100}
+_ALONE |= {"r": 74, "u": 74, "1": 110, "2": 208, "3": 305, "4": 405}
 _AFTER = [
     # (kinds before, kinds, added price)
     (_OTHERS, "vcC", 50),  # a word begins
     ("vc", "C", 60),  # so does one in camelCase
     ("c", "c", 28),  # clusters tell noise from language
     ("v", "v", 20),
+    ("r", "r", 40),
+    ("n", "vcC", 35),  # fewer words are one token without a space before them
     (".", "vc", -16),  # a mark often joins the next word, or the next mark
     (".", ".", -30),
     (".", "n", -50),
@@ -65,8 +68,9 @@ class _Tables:
     """A character's price, by its kind (the low byte) and the kind before it (the high byte)."""
 
     def price_each(self, shape: str) -> NDArray[np.int16]:
-        kinds = f"n{shape}".encode()
-        return self.prices.take(np.ndarray(len(shape), ">u2", kinds, strides=(1,)))
+        """Price each character but the first."""
+        kinds = shape.encode()
+        return self.prices.take(np.ndarray(len(shape) - 1, ">u2", kinds, strides=(1,)))
 
 
 def estimate(text: str) -> int:
@@ -80,7 +84,7 @@ def _price(text: str) -> int:
     shape = text.translate(tables.kinds)
     digit_groups = shape.replace("000", "g").replace("00", "g").replace("0", "g").count("g")
     return (
-        int(tables.price_each(shape).sum())
+        int(tables.price_each(f"n{shape}").sum())
         + _THREE_DIGITS * digit_groups
         + _INDENT * (len(_SPACES.findall(shape)) + shape.endswith(" "))
         - sum(map(_rebates().get, _WORD.findall(text), repeat(0)))
@@ -114,7 +118,7 @@ def _rebates() -> dict[str, int]:
     tables, known = _tables(), _listed("words")
     words = known + [word.title() for word in known]
     lengths = np.array([len(word) for word in words])
-    each = tables.price_each(" ".join(words).translate(tables.kinds))
+    each = tables.price_each(" ".join(["", *words]).translate(tables.kinds))
     as_random = np.add.reduceat(each, np.cumsum(lengths + 1) - lengths - 1)
     fair = _KNOWN_WORD + _KNOWN_LETTER * lengths
     fair[len(known) :] += _KNOWN_CAPITAL
