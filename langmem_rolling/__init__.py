@@ -1,1 +1,55 @@
 """Conversation memory for LangChain and LangGraph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from langmem_rolling.errors import (
+    InvalidInputError,
+    MissingExtraError,
+    OwnershipError,
+    RollingMemoryError,
+    StorageError,
+    VectorStoreError,
+    WindowTooSmallError,
+)
+
+if TYPE_CHECKING:
+    from langmem_rolling.documents.vector_store import OpenAIVectorStore
+    from langmem_rolling.memory import RollingMemory
+    from langmem_rolling.messages.marks import pin
+    from langmem_rolling.types import Context, Erased, Fact, Hit
+
+__all__ = [
+    "Context",
+    "Erased",
+    "Fact",
+    "Hit",
+    "InvalidInputError",
+    "MissingExtraError",
+    "OpenAIVectorStore",
+    "OwnershipError",
+    "RollingMemory",
+    "RollingMemoryError",
+    "StorageError",
+    "VectorStoreError",
+    "WindowTooSmallError",
+    "pin",
+]
+
+# LangChain takes a second to import, which `langmem-rolling --help` shouldn't wait for.
+_HOMES = {
+    **dict.fromkeys(("Context", "Erased", "Fact", "Hit"), "types"),
+    "OpenAIVectorStore": "documents.vector_store",
+    "RollingMemory": "memory",
+    "pin": "messages.marks",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

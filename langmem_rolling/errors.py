@@ -21,6 +21,10 @@ class StorageError(RollingMemoryError):
     """The database can't be opened, read or written."""
 
 
+class VectorStoreError(RollingMemoryError):
+    """The vector store can't be reached, or refused a request."""
+
+
 class MissingExtraError(RollingMemoryError, ImportError):
     """A feature needs packages that aren't installed."""
 

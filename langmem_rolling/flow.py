@@ -8,15 +8,18 @@ A flow must hold no lock or transaction when it yields.
 
 import asyncio
 import contextvars
+import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from functools import partial, wraps
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast, get_args
 
 T = TypeVar("T")
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,35 @@ async def arun(flow: Flow[T]) -> T:
             outcomes = [await _aoutcome(step[0])]
         else:
             outcomes = await asyncio.gather(*map(_aoutcome, step))
+
+
+def blocking(start: Callable[P, Flow[T]]) -> Callable[P, T]:
+    """Return the sync form of a function that starts a flow."""
+
+    @wraps(start)
+    def sync_form(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run(start(*args, **kwargs))
+
+    return _named(sync_form, "")
+
+
+def awaited(start: Callable[P, Flow[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Return the async form of a function that starts a flow."""
+
+    @wraps(start)
+    async def async_form(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await arun(start(*args, **kwargs))
+
+    return _named(async_form, "a")
+
+
+def _named(form: F, prefix: str) -> F:
+    """Make `help` show the form's own name and result, not the flow's."""
+    signature = inspect.signature(form)
+    (*_, result) = get_args(signature.return_annotation)
+    form.__signature__ = signature.replace(return_annotation=result)  # type: ignore[attr-defined]
+    form.__name__ = form.__qualname__ = prefix + form.__name__.lstrip("_")
+    return form
 
 
 def _advance(flow: Flow[T], outcomes: Any) -> Sequence[Call[Any]] | StopIteration:

@@ -53,9 +53,9 @@ class Record(NamedTuple):
         return f"{REF_PREFIX}{self.id}"
 
 
-def parse_ref(ref: str) -> int | None:
-    """Return the row id in a message's address, or None if it isn't one."""
-    digits = ref.removeprefix(REF_PREFIX)
+def parse_ref(ref: str, prefix: str = REF_PREFIX) -> int | None:
+    """Return the row id in an address, or None if it isn't one."""
+    digits = ref.removeprefix(prefix)
     is_ref = digits != ref and digits.isascii() and digits.isdigit() and len(digits) < 19
     return int(digits) if is_ref else None
 
@@ -166,13 +166,35 @@ def records(session: Session, scope: int, ids: Iterable[int]) -> list[Record]:
     return [_record(row) for row in sorted(rows)]
 
 
-def pinned_positions(session: Session, thread: Thread, stop: int) -> list[int]:
+def pinned(session: Session, thread: Thread, stop: int) -> list[Record]:
+    """Return the current branch's pinned messages before `stop`."""
     rows = session.execute(
-        f"""SELECT position FROM memory_messages
+        f"""SELECT {_RECORD} FROM memory_messages
             WHERE {_ON_BRANCH} AND pinned = 1 AND position < ? ORDER BY position""",
         [thread.scope, thread.id, stop],
     )
-    return [position for (position,) in rows]
+    return [_record(row) for row in rows]
+
+
+def threads_with(session: Session, column: str, value: int, scope: int | None) -> list[int]:
+    """Return the threads, in one scope or in any, that hold a message with an `id` or `id_hash`."""
+    rows = session.execute(
+        f"""SELECT t.id FROM memory_threads t WHERE {"t.scope = ? AND" if scope else ""} EXISTS (
+                SELECT 1 FROM memory_messages m
+                WHERE m.scope = t.scope AND m.thread = t.id AND m.{column} = ? AND m.erased = 0)""",
+        [scope, value] if scope else [value],
+    )
+    return [key for (key,) in rows]
+
+
+def ages(session: Session, thread: Thread) -> list[tuple[int, datetime, datetime, int]]:
+    """Return the row id, date, last mention and count of mentions of all that isn't pinned."""
+    rows = session.execute(
+        """SELECT id, created_at, mentioned_at, mentions FROM memory_messages
+           WHERE scope = ? AND thread = ? AND erased = 0 AND pinned = 0""",
+        [thread.scope, thread.id],
+    )
+    return [(key, unpack_time(at), unpack_time(last), count) for key, at, last, count in rows]
 
 
 def nearest(
@@ -182,7 +204,7 @@ def nearest(
     rows = session.execute(
         f"""SELECT position FROM memory_messages
             WHERE {_ON_BRANCH} AND position {"<=" if back else ">="} ?
-              AND role IN ({", ".join("?" * len(roles))})
+              AND erased = 0 AND role IN ({", ".join("?" * len(roles))})
             ORDER BY position {"DESC" if back else "ASC"} LIMIT 1""",
         [thread.scope, thread.id, position, *roles],
     )
@@ -191,8 +213,8 @@ def nearest(
 
 def _columns(message: BaseMessage) -> list[object]:
     speaker = message.name and pack_text(message.name)
-    pinned = int(is_pinned(message))
-    return [id_hash(message), pinned, role_of(message), speaker, dump_message(message)]
+    is_pin = int(is_pinned(message))
+    return [id_hash(message), is_pin, role_of(message), speaker, dump_message(message)]
 
 
 def _links(session: Session, where: str, *params: object) -> list[Link]:

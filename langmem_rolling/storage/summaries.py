@@ -56,6 +56,12 @@ def extractive(session: Session, thread: Thread) -> list[Summary]:
     return _select(session, f"s.extractive = 1 AND {_ON_BRANCH}", thread.scope, thread.id)
 
 
+def starting_at(session: Session, thread: Thread, start: int) -> list[Summary]:
+    """Return the current branch's summaries that begin at a position and aren't shown."""
+    where = f"s.shown = 0 AND s.start = ? AND {_ON_BRANCH}"
+    return _select(session, where, start, thread.scope, thread.id)
+
+
 def every(session: Session, thread: Thread) -> list[Summary]:
     """Return the summaries of every branch."""
     return _select(session, _OF_THREAD, thread.scope, thread.id)
@@ -82,6 +88,15 @@ def update(session: Session, thread: Thread, summary: Summary) -> None:
                text = ?
            WHERE scope = ? AND id = ?""",
         [*_changing(summary), thread.scope, summary.id],
+    )
+
+
+def set_sizes(session: Session, thread: Thread, summary: int, before: int, after: int) -> None:
+    """Note the window's size around the compaction that wrote a summary."""
+    session.execute(
+        """UPDATE memory_summaries SET tokens_before = ?, tokens_after = ?
+           WHERE scope = ? AND id = ?""",
+        [before, after, thread.scope, summary],
     )
 
 

@@ -1,0 +1,1 @@
+"""The archive: how the lists that callers hand in become threads and branches."""

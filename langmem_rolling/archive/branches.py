@@ -1,0 +1,75 @@
+"""Changes to a thread other than growth, and what each means for all that derives from it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.facts import ledger
+from langmem_rolling.recall import index
+from langmem_rolling.storage import facts, messages, threads, uploads
+from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, Link, Record
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.summaries import tiling
+
+
+def move_head(session: Session, thread: Thread, head: int | None, verbatim: int) -> Thread:
+    """Make the path to a message the current branch. No summary covers its last `verbatim`."""
+    joining: list[Link] = []
+    fork = _link(session, thread, head)
+    length = fork.position + 1 if fork else 0
+    while fork and fork.active != CURRENT:
+        joining.append(fork)
+        fork = _link(session, thread, fork.parent)
+    leaving = messages.links(session, thread, fork.position + 1 if fork else 0, thread.length)
+
+    withdraw(session, thread, leaving)
+    messages.set_active(session, thread.scope, [link.id for link in leaving], ABANDONED)
+    messages.set_active(session, thread.scope, [link.id for link in joining], CURRENT)
+    if records := messages.records(session, thread.scope, [link.id for link in joining]):
+        index.add(session, records)
+    thread = replace(thread, head=head, length=length, opened_at=min(thread.opened_at, length))
+    tiling.retile(session, thread, length - verbatim)
+    ledger.reconsider(session, thread.scope, [link.id for link in leaving + joining])
+    return changed(session, thread)
+
+
+def revise(session: Session, thread: Thread, edits: Sequence[tuple[Link, BaseMessage]]) -> Thread:
+    """Give archived messages new content. The old text is set aside, out of every recall."""
+    links = [link for link, _ in edits]
+    ids = [link.id for link in links]
+    withdraw(session, thread, links)
+    revised = [(link, supplant(session, thread, link, message)) for link, message in edits]
+    if current := [record for link, record in revised if link.active == CURRENT]:
+        index.add(session, current)
+    tiling.outdate(session, thread, links)
+    ledger.drop_derived(session, thread.scope, ids)
+    facts.mark_unread(session, thread.scope, ids)
+    return changed(session, thread)
+
+
+def supplant(session: Session, thread: Thread, link: Link, message: BaseMessage) -> Record:
+    """Put a message in another's place, and set that one aside."""
+    (old,) = messages.records(session, thread.scope, [link.id])
+    place = replace(thread, head=link.parent, length=link.position)
+    messages.insert(session, place, old.message, old.created_at, ASIDE)
+    return messages.overwrite(session, old, message)
+
+
+def withdraw(session: Session, thread: Thread, links: Sequence[Link]) -> None:
+    """Take messages out of recall, here and in the vector store."""
+    current = [link.id for link in links if link.active == CURRENT]
+    if records := messages.records(session, thread.scope, current):
+        index.remove(session, records)
+        uploads.retract(session, thread, [record.position for record in records])
+
+
+def changed(session: Session, thread: Thread) -> Thread:
+    """Save a thread under a new epoch, so that work begun on the old one is dropped."""
+    threads.save(session, replace(thread, epoch=thread.epoch + 1))
+    return threads.get(session, thread.id)
+
+
+def _link(session: Session, thread: Thread, key: int | None) -> Link | None:
+    return None if key is None else messages.links_by(session, thread, "id", [key])[0]

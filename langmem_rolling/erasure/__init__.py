@@ -1,0 +1,1 @@
+"""Erasure: removing text, and all that derives from it, for good."""

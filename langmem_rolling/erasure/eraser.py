@@ -1,0 +1,227 @@
+"""Finds what `forget` and `prune` name, and sees its erasure through to the files."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from langmem_rolling.archive.threads import check_id
+from langmem_rolling.erasure.removal import (
+    remove_facts,
+    remove_messages,
+    remove_thread,
+    remove_user,
+    total,
+)
+from langmem_rolling.errors import InvalidInputError, StorageError
+from langmem_rolling.facts.book import parse_fact_id
+from langmem_rolling.facts.standing import strength_of
+from langmem_rolling.messages.digest import hash_text
+from langmem_rolling.recall.strength import strength
+from langmem_rolling.settings import Settings
+from langmem_rolling.storage import facts, messages, scrubs, threads
+from langmem_rolling.storage.messages import ASIDE, CURRENT, Link
+from langmem_rolling.storage.protocol import Database, Session
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.types import Erased
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Target:
+    user_id: str | None = None
+    thread_id: str | None = None
+    message_id: str | None = None
+    fact_id: str | None = None
+
+
+class _DryRunError(Exception):
+    """Undoes a transaction that was only run to count."""
+
+
+class Eraser:
+    """Erases in one transaction, so that a crash leaves either everything or nothing."""
+
+    def __init__(self, database: Database, settings: Settings, erased: Callable[[], None]) -> None:
+        self._database, self._settings, self._erased = database, settings, erased
+        try:
+            scrubs.finish(database)
+        except StorageError as error:
+            logger.warning("An interrupted erasure can't be finished yet: %s", error)
+
+    def forget(self, *, dry_run: bool = False, **ids: object) -> Erased:
+        """Erase what the ids name. They narrow one another."""
+        if not ids:
+            raise InvalidInputError(
+                "forget needs at least one of user_id, thread_id, message_id and fact_id."
+            )
+        target = _Target(**{name: check_id(name, value) for name, value in ids.items()})
+        # A thread may have checkpoints and no message, which leaves nothing to count.
+        whole = target.message_id is None and target.fact_id is None
+        count = self._erase(lambda session: _forget(session, target), dry_run, whole)
+        return self._finish(count, dry_run)
+
+    def prune(
+        self,
+        older_than: timedelta | datetime | None,
+        weaker_than: float | None,
+        user_id: str | None,
+        dry_run: bool,
+    ) -> Erased:
+        """Erase what passes every bound that is given, except pins and stated facts."""
+        expired = _bounds(older_than, weaker_than, self._settings)
+        with self._database.read() as session:
+            if user_id is None:
+                scopes = sorted({thread.scope for thread in threads.every(session)})
+            else:
+                scopes = list(filter(None, [threads.find_scope(session, user_id)]))
+        counts = [
+            self._erase(lambda s, scope=scope: self._prune(s, scope, expired), dry_run)  # type: ignore[misc]
+            for scope in scopes
+        ]
+        return self._finish(total(Erased(), *counts), dry_run)
+
+    def _erase(
+        self, remove: Callable[[Session], Erased], dry_run: bool, always_scrub: bool = False
+    ) -> Erased:
+        count = Erased()
+        with suppress(_DryRunError), self._database.write() as session:
+            count = remove(session)
+            if dry_run:
+                raise _DryRunError
+            if count or always_scrub:
+                scrubs.request(session, self._settings.now())
+        return count
+
+    def _finish(self, count: Erased, dry_run: bool) -> Erased:
+        if not dry_run:
+            self._erased()
+            scrubs.finish(self._database)
+            logger.info("%s", count)
+        return count
+
+    def _prune(
+        self, session: Session, scope: int, expired: Callable[[datetime, float], bool]
+    ) -> Erased:
+        session.lock(scope)
+        now, half_life = self._settings.now(), self._settings.half_life
+        faded = [
+            fact.id
+            for fact in facts.every(session, scope)
+            if not fact.stated and expired(fact.mentioned_at, strength_of(fact, self._settings))
+        ]
+        counts = [remove_facts(session, scope, faded)]
+        for main in threads.in_scope(session, scope):
+            parts = []
+            for thread in threads.with_chains(session, main.name):
+                thread = threads.locked(session, thread)
+                doomed = {
+                    key
+                    for key, said, mentioned, mentions in messages.ages(session, thread)
+                    if expired(said, strength(now - mentioned, half_life, mentions))
+                }
+                live = [link for link in messages.all_links(session, thread) if not link.erased]
+                parts.append((thread, [link for link in live if link.id in doomed], live))
+            if all(len(doomed) == len(live) > 0 for _, doomed, live in parts):
+                counts.append(remove_thread(session, main.name))
+            else:
+                counts += [remove_messages(session, thread, links) for thread, links, _ in parts]
+        return total(*counts)
+
+
+def _bounds(
+    older_than: object, weaker_than: object, settings: Settings
+) -> Callable[[datetime, float], bool]:
+    if older_than is None and weaker_than is None:
+        raise InvalidInputError("prune needs a bound: older_than, weaker_than, or both.")
+    cutoff = older_than
+    if isinstance(older_than, timedelta) and older_than >= timedelta(0):
+        cutoff = settings.now() - min(older_than, timedelta(days=365_000))
+    if not (cutoff is None or (isinstance(cutoff, datetime) and cutoff.utcoffset() is not None)):
+        raise InvalidInputError(
+            f"older_than must be a timedelta above zero or an aware datetime, not {older_than!r}."
+        )
+    if not (weaker_than is None or (isinstance(weaker_than, int | float) and 0 < weaker_than <= 1)):
+        raise InvalidInputError(f"weaker_than must be above 0 and at most 1, not {weaker_than!r}.")
+    return lambda moment, rating: (
+        (cutoff is None or moment < cutoff) and (weaker_than is None or rating < weaker_than)
+    )
+
+
+def _forget(session: Session, target: _Target) -> Erased:
+    scope = None
+    if target.user_id is not None:
+        if (scope := threads.find_scope(session, target.user_id)) is None:
+            return Erased()
+        session.lock(scope)
+    if target.thread_id is not None and (thread := threads.find(session, target.thread_id)):
+        if scope not in (None, threads.locked(session, thread).scope):
+            return Erased()
+    elif target.thread_id is not None and scope is not None:
+        return Erased()
+
+    if target.fact_id is not None:
+        return _forget_fact(session, target, target.fact_id, scope)
+    if target.message_id is not None:
+        found = _find_messages(session, target, target.message_id, scope)
+        return total(Erased(), *(remove_messages(session, *pair) for pair in found))
+    if target.thread_id is not None:
+        return remove_thread(session, target.thread_id)
+    return Erased() if scope is None else remove_user(session, scope)
+
+
+def _forget_fact(session: Session, target: _Target, fact_id: str, scope: int | None) -> Erased:
+    key = parse_fact_id(fact_id) or 0
+    owner = facts.scope_of(session, key)
+    if owner is None or scope not in (None, owner):
+        return Erased()
+    session.lock(owner)
+    if target.thread_id is not None or target.message_id is not None:
+        ids = [message for _, message, _ in facts.sources(session, owner, "fact", [key])]
+        if not any(
+            target.thread_id in (None, threads.get(session, source.thread).name)
+            and target.message_id in (None, source.message.id, source.ref)
+            for source in messages.records(session, owner, ids)
+        ):
+            return Erased()
+    return remove_facts(session, owner, [key])
+
+
+def _find_messages(
+    session: Session, target: _Target, message_id: str, scope: int | None
+) -> list[tuple[Thread, list[Link]]]:
+    """Return the message in each thread that has it, with its old texts and its copies."""
+    row = messages.parse_ref(message_id)
+    column, value = ("id_hash", hash_text(message_id)) if row is None else ("id", row)
+    if target.thread_id is not None:
+        holders = threads.with_chains(session, target.thread_id)
+    else:
+        holders = [
+            threads.get(session, key)
+            for key in messages.threads_with(session, column, value, scope)
+        ]
+        if len({thread.scope for thread in holders if not thread.chain}) > 1:
+            raise InvalidInputError(
+                f"Several users have a message with the id {message_id!r}, and nothing was erased. "
+                "Give the thread_id or the user_id too."
+            )
+    found = []
+    for thread in holders:
+        thread = threads.locked(session, thread)
+        named = messages.links_by(session, thread, column, [value])
+        ids = {link.id_hash for link in named} - {None}
+        places = {(link.parent, link.position) for link in named}
+        # With no id to tell them apart, the same words on another branch are the same message.
+        words = {link.digest for link in named if link.id_hash is None}
+        links = [
+            link
+            for link in (messages.all_links(session, thread) if named else [])
+            if link in named
+            or link.id_hash in ids
+            or (link.active == ASIDE and (link.parent, link.position) in places)
+            or (link.active != CURRENT and link.id_hash is None and link.digest in words)
+        ]
+        found.append((thread, [link for link in links if not link.erased]))
+    return found

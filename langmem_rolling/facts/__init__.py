@@ -1,0 +1,1 @@
+"""Facts: lasting statements about a user."""

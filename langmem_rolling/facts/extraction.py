@@ -1,0 +1,162 @@
+"""Reads what a user said for facts, one batch and one model call at a time."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from langchain_core.runnables import RunnableSequence
+
+from langmem_rolling.facts import ledger, prompt
+from langmem_rolling.facts.related import related, subjects
+from langmem_rolling.flow import Flow, call
+from langmem_rolling.messages.text import content_text
+from langmem_rolling.models import Model, ask, describe, input_limit, is_overflow
+from langmem_rolling.storage import facts, messages, threads
+from langmem_rolling.storage.facts import EXTRACTED, READ, FactRow
+from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.protocol import Database, Session
+from langmem_rolling.window.cut import cut_text
+from langmem_rolling.window.tokens import Counter
+
+logger = logging.getLogger(__name__)
+
+_MESSAGES_A_BATCH = 200
+_KNOWN_FACTS = 40
+_LEAST_ROOM = 300
+_MOST_ROOM = 16_000
+
+
+@dataclass(frozen=True)
+class _Batch:
+    epoch: int
+    records: list[Record]
+    lines: list[str]
+    known: list[FactRow]
+
+
+class Extractor:
+    """Turns unread messages into facts."""
+
+    def __init__(self, database: Database, model: Model, counter: Counter, timeout: float) -> None:
+        self._database, self._model, self._timeout = database, model, timeout
+        self._counter = counter.for_model(model)
+        self._structured = _with_schema(model)
+        self._use_schema = self._structured is not None
+        self._most_room = _MOST_ROOM
+
+    def read(
+        self,
+        scope: int,
+        limit: int,
+        *,
+        newest: bool,
+        without_thread: int = 0,
+        on_call: Callable[[], None] = lambda: None,
+    ) -> Flow[list[FactRow] | None]:
+        """Read one batch. Return its facts, or None if there was none to read or reading failed."""
+        with self._database.read() as session:
+            ids = facts.unread(
+                session, scope, _MESSAGES_A_BATCH, newest=newest, without_thread=without_thread
+            )
+            if not ids:
+                return None
+            batch = self._batch(session, scope, ids, limit)
+        on_call()
+        request = prompt.request([fact.text for fact in batch.known], batch.lines)
+        model = self._structured if self._structured and self._use_schema else self._model
+        try:
+            answer = yield from call(ask(model, request, "extract_facts", self._timeout))
+        except Exception as error:
+            if is_overflow(error):
+                self._most_room = sum(map(self._counter.text, batch.lines)) // 2
+            elif getattr(error, "status_code", None) in (400, 422) or isinstance(error, ValueError):
+                self._use_schema = not self._use_schema
+            logger.warning(
+                "Extracting facts failed (%s). It is tried again later.", describe(error)
+            )
+            return None
+        if (claims := prompt.read_answer(answer)) is None:
+            # A server may accept a schema and ignore it, and a model may do better without one.
+            self._use_schema = not self._use_schema
+            logger.warning("The model's facts were malformed. Its messages are read again later.")
+            return None
+        return self._store(scope, batch, claims)
+
+    def _batch(self, session: Session, scope: int, ids: list[int], limit: int) -> _Batch:
+        count = self._counter.text
+        reads = min(input_limit(self._model) or limit, 4 * limit)
+        room = (reads - count(prompt.INSTRUCTIONS)) * 3 // 5
+        room = max(min(room, self._most_room), _LEAST_ROOM)
+        chosen: list[tuple[Record, str]] = []
+        used = 0
+        for key in ids:
+            (record,) = messages.records(session, scope, [key])
+            text = cut_text(content_text(record.message), room * 3 // 4, self._counter)
+            line = f"[{record.created_at:%A %Y-%m-%d}] {text}"
+            used += count(line) + 3
+            if chosen and used > room:
+                break
+            chosen.append((record, line))
+        chosen.sort(key=lambda pair: (pair[0].created_at, pair[0].id))
+        lines = [line for _, line in chosen]
+
+        said = "\n".join(content_text(record.message)[:2_000] for record, _ in chosen)
+        candidates = [fact for fact, _ in related(session, scope, said, _KNOWN_FACTS)]
+        # A contradiction may share no word with its fact, so the freshest fill the spare places.
+        candidates += facts.freshest(session, scope, _KNOWN_FACTS)
+        known, used = [], 0
+        for fact in list(dict.fromkeys(candidates))[:_KNOWN_FACTS]:
+            if used + (size := count(fact.text) + 3) <= max(room // 3, _LEAST_ROOM // 2):
+                known.append(fact)
+                used += size
+        epoch = threads.scope_epoch(session, scope)
+        return _Batch(epoch, [record for record, _ in chosen], lines, known)
+
+    def _store(
+        self, scope: int, batch: _Batch, claims: Sequence[prompt.Claim]
+    ) -> list[FactRow] | None:
+        ids = [record.id for record in batch.records]
+        known = dict(enumerate((fact.id for fact in batch.known), 1))
+        words = [subjects(content_text(record.message)) for record in batch.records]
+        with self._database.write() as session:
+            session.lock(scope)
+            # Something was erased meanwhile, or another process has read the same messages.
+            states = set(facts.read_states(session, scope, ids).values())
+            if threads.scope_epoch(session, scope) != batch.epoch or states != {1}:
+                return None
+            stored: dict[int, FactRow] = {}
+            for number, claim in enumerate(claims, 1):
+                sources = _sources(claim, batch.records, words)
+                replaces = [known[n] for n in claim.replaces if n in known]
+                replaces += [stored[claim.corrects].id] if claim.corrects in stored else []
+                repeats = None if replaces else known.get(claim.repeats or 0)
+                said_at = max(record.created_at for record in sources)
+                keys = [record.id for record in sources]
+                stored[number] = ledger.record(
+                    session, scope, claim.text, said_at, EXTRACTED, keys, replaces, repeats
+                )
+            facts.mark(session, scope, ids, READ)
+        logger.info("Read %d messages, and found %d facts.", len(ids), len(stored))
+        return list(stored.values())
+
+
+def _sources(claim: prompt.Claim, records: list[Record], words: list[set[int]]) -> list[Record]:
+    """Return a claim's messages. Erasure relies on these, so a model's word is not enough."""
+    cited = {n - 1 for n in claim.sources if 0 < n <= len(records)}
+    about = subjects(claim.text)
+    shared = [len(about & said) for said in words]
+    if (most := max(shared)) > max((shared[at] for at in cited), default=0):
+        cited |= {at for at, count in enumerate(shared) if count == most}
+    return [records[at] for at in sorted(cited)] or records
+
+
+def _with_schema(model: Model) -> Model | None:
+    """Return the model bound to our schema, without the parser: we read its answer ourselves."""
+    profile = getattr(model, "profile", None) or {}
+    if profile.get("structured_output") is False and not profile.get("tool_calling"):
+        return None
+    try:
+        structured: Model = model.with_structured_output(prompt.SCHEMA)  # type: ignore[attr-defined]
+    except Exception:
+        return None
+    return structured.first if isinstance(structured, RunnableSequence) else structured

@@ -1,0 +1,1 @@
+"""The ways in: middleware, checkpointer, runnable, retriever and tools."""

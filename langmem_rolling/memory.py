@@ -1,0 +1,272 @@
+"""`RollingMemory`: the one object that applications hold."""
+
+import os
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from langchain_core.messages import BaseMessage, SystemMessage
+
+from langmem_rolling import calls
+from langmem_rolling.archive.threads import check_id, optional_id
+from langmem_rolling.documents.imported import Imported
+from langmem_rolling.documents.vector_store import OpenAIVectorStore, Synced
+from langmem_rolling.flow import Flow, awaited, blocking, plain
+from langmem_rolling.graph.builder import Graph, build
+from langmem_rolling.graph.request import system_messages, tool_list
+from langmem_rolling.parts import Parts
+from langmem_rolling.settings import Settings
+from langmem_rolling.types import Context, Erased, Fact, Hit
+
+if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.retrievers import BaseRetriever
+    from langchain_core.runnables import Runnable
+    from langchain_core.tools import BaseTool
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+
+StrPath = str | os.PathLike[str]
+
+_NOT_GIVEN: Any = ...
+
+
+class RollingMemory:
+    """Conversation memory that keeps a model's window in bounds and loses nothing.
+
+    One memory serves any number of users, threads and tasks. Each call that does I/O has an async
+    form, with an `a` before its name.
+
+    Args:
+        model: Writes summaries and facts: a chat model or "provider:name". With None, summaries
+            are extractive and no model is ever called.
+        database: A path, ":memory:" or a "postgresql://" URL.
+        max_tokens: The hard limit on the model's input, lowered to the model's own limit where
+            its profile gives one. "model" means all of that limit.
+        keep_last: How many of the newest messages stay verbatim.
+        recall_tokens: The most that recall may take. None means a tenth of the limit, at most
+            4,000, and 0 turns recall off.
+        recall_scope: Whether recall reads all of the user's threads, or only the current one.
+        embeddings: An `Embeddings`, "provider:name" or "local". With None, recall is by keyword.
+        tokenizer: A tiktoken encoding's name, or a function from a text to its count of tokens.
+        vector_store: An OpenAI vector store that mirrors the archive.
+        summary_prompt: Replaces our instructions to the summariser.
+        summary_role: The role of the message that holds facts and summaries.
+        timeout: Seconds for each of the memory's own model calls.
+        extract_facts: Whether the model extracts lasting facts about each user.
+        half_life: How long an unmentioned memory takes to fade by half. With None, none fades.
+        background: Whether to compress, extract and embed ahead of need, off the turn's path.
+        clock: Gives the time, as an aware datetime.
+    """
+
+    def __init__(
+        self,
+        model: "BaseChatModel | str | None" = None,
+        *,
+        database: StrPath = "memory.db",
+        max_tokens: int | Literal["model"] = 16_000,
+        keep_last: int = 3,
+        recall_tokens: int | None = None,
+        recall_scope: Literal["user", "thread"] = "user",
+        embeddings: "Embeddings | str | None" = None,
+        tokenizer: str | Callable[[str], int] | None = None,
+        vector_store: OpenAIVectorStore | None = None,
+        summary_prompt: str | None = None,
+        summary_role: Literal["system", "user"] = "system",
+        timeout: float = 60,
+        extract_facts: bool = True,
+        half_life: timedelta | None = timedelta(days=30),
+        background: bool = False,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        settings = Settings(
+            max_tokens=max_tokens,
+            keep_last=keep_last,
+            recall_tokens=recall_tokens,
+            recall_scope=recall_scope,
+            summary_prompt=summary_prompt,
+            summary_role=summary_role,
+            timeout=timeout,
+            extract_facts=extract_facts,
+            half_life=half_life,
+            background=background,
+            clock=clock,
+        )
+        self._parts = Parts(settings, model, database, embeddings, tokenizer, vector_store)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The compiled graph. It takes `messages`, and gives `context`."""
+        return build(self._parts)
+
+    def middleware(self) -> "AgentMiddleware[Any, Any, Any]":
+        """Return middleware for `create_agent` and deep agents. List it last."""
+        return self._middleware
+
+    @cached_property
+    def _middleware(self) -> "AgentMiddleware[Any, Any, Any]":
+        from langmem_rolling.integrations.middleware import RollingMiddleware
+
+        return RollingMiddleware(self._parts, self.graph)
+
+    def checkpointer(
+        self, saver: "BaseCheckpointSaver[Any] | None" = None, *, trim: bool = True
+    ) -> "BaseCheckpointSaver[Any]":
+        """Return a checkpointer, in the memory's own database or around your saver.
+
+        With `trim=False` the graph's state keeps the whole list of messages.
+        """
+        from langmem_rolling.integrations.checkpointer import make_checkpointer
+
+        return make_checkpointer(self._parts, self.graph, saver, trim)
+
+    def as_runnable(
+        self, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
+    ) -> "Runnable[Any, list[BaseMessage]]":
+        """Return a runnable from messages to their window, for the thread and user of the run."""
+        from langmem_rolling.integrations.runnable import make_runnable
+
+        return make_runnable(self.graph, system_messages(system), tool_list(tools))
+
+    def as_retriever(
+        self, *, user_id: str | None = None, thread_id: str | None = None, limit: int = 10
+    ) -> "BaseRetriever":
+        """Return `search` as a LangChain retriever."""
+        from langmem_rolling.integrations.retriever import make_retriever
+
+        return make_retriever(self._parts, user_id=user_id, thread_id=thread_id, limit=limit)
+
+    def tools(self) -> "list[BaseTool]":
+        """Return tools to search and read the archive, and to remember and forget facts."""
+        from langmem_rolling.integrations.fact_tools import fact_tools
+        from langmem_rolling.integrations.tools import archive_tools
+
+        return [*archive_tools(self._parts), *fact_tools(self._parts)]
+
+    def _prepare(
+        self,
+        messages: Any = None,
+        *,
+        thread_id: str,
+        user_id: str | None = None,
+        system: str | SystemMessage | None = None,
+        tools: Sequence[Any] = (),
+    ) -> Flow[Context]:
+        """Archive what is new in `messages`, and return the window to send to the model."""
+        return calls.prepare(self.graph, messages, thread_id, user_id, system, tools)
+
+    def _add(
+        self,
+        messages: Any,
+        *,
+        thread_id: str,
+        user_id: str | None = None,
+        created_at: datetime | None = None,
+    ) -> Flow[None]:
+        """Append messages to a thread. One whose id the thread knows is not stored twice."""
+        return calls.add(self._parts, messages, thread_id, user_id, created_at)
+
+    def _history(self, thread_id: str) -> Flow[list[BaseMessage]]:
+        """Return the thread's current branch, whole."""
+        return plain(partial(calls.history, self._parts, thread_id))
+
+    def _search(
+        self,
+        query: str,
+        *,
+        user_id: str | None = None,
+        thread_id: str | None = None,
+        limit: int = 10,
+    ) -> Flow[list[Hit]]:
+        """Return the messages of a user, or of one thread, that bear on a query, best first."""
+        return calls.search(self._parts, query, user_id, thread_id, limit)
+
+    def _facts(self, user_id: str) -> Flow[list[Fact]]:
+        """Return a user's current facts, strongest first."""
+        return plain(partial(self._parts.facts.current, check_id("user_id", user_id)))
+
+    def _remember(self, text: str, *, user_id: str, replaces: str | None = None) -> Flow[Fact]:
+        """State a fact that never fades. `replaces` is the id of a fact that it makes untrue."""
+        user_id = check_id("user_id", user_id)
+        return plain(partial(self._parts.facts.remember, text, user_id, replaces))
+
+    def _learn(self, user_id: str) -> Flow[list[Fact]]:
+        """Extract facts now from all that the user said and that wasn't read yet."""
+        return self._parts.facts.learn(check_id("user_id", user_id), self._parts.limit())
+
+    def _forget(
+        self,
+        *,
+        user_id: str = _NOT_GIVEN,
+        thread_id: str = _NOT_GIVEN,
+        message_id: str = _NOT_GIVEN,
+        fact_id: str = _NOT_GIVEN,
+    ) -> Flow[Erased]:
+        """Erase a user, a thread, a message or a fact, everywhere. The ids narrow one another."""
+        ids = dict(user_id=user_id, thread_id=thread_id, message_id=message_id, fact_id=fact_id)  # noqa: C408
+        return self._parts.forget(**{k: v for k, v in ids.items() if v is not _NOT_GIVEN})
+
+    def _prune(
+        self,
+        *,
+        older_than: timedelta | datetime | None = None,
+        weaker_than: float | None = None,
+        user_id: str = _NOT_GIVEN,
+        dry_run: bool = False,
+    ) -> Flow[Erased]:
+        """Erase what passes every bound given, of one user or all, but pins and stated facts."""
+        user = None if user_id is _NOT_GIVEN else check_id("user_id", user_id)
+        return self._parts.prune(older_than, weaker_than, user, dry_run)
+
+    def _sync(self) -> Flow[Synced]:
+        """Bring the vector store up to date."""
+        return calls.sync(self._parts)
+
+    def _import_file(self, path: StrPath, *, user_id: str) -> Flow[Imported]:
+        """Add what is new in a ChatGPT or Claude export, a message list, or our own export."""
+        from langmem_rolling.documents.importing import import_file
+
+        parts, user_id = self._parts, check_id("user_id", user_id)
+        return import_file(parts.database, parts.settings, parts.recall, path, user_id)
+
+    def _export(
+        self, path: StrPath, *, user_id: str | None = None, thread_id: str | None = None
+    ) -> Flow[Path]:
+        """Write a user or a thread as .txt, .md, .pdf or, losing nothing, .jsonl."""
+        from langmem_rolling.documents.exporting import export
+
+        ids = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
+        return plain(partial(export, self._parts.database, self._parts.settings, path, *ids))
+
+    def _close(self) -> Flow[None]:
+        """Finish or abandon work in the background, and release the database."""
+        return plain(self._parts.closing.close)
+
+    prepare, aprepare = blocking(_prepare), awaited(_prepare)
+    add, aadd = blocking(_add), awaited(_add)
+    history, ahistory = blocking(_history), awaited(_history)
+    search, asearch = blocking(_search), awaited(_search)
+    facts, afacts = blocking(_facts), awaited(_facts)
+    remember, aremember = blocking(_remember), awaited(_remember)
+    learn, alearn = blocking(_learn), awaited(_learn)
+    forget, aforget = blocking(_forget), awaited(_forget)
+    prune, aprune = blocking(_prune), awaited(_prune)
+    sync, async_ = blocking(_sync), awaited(_sync)
+    import_file, aimport_file = blocking(_import_file), awaited(_import_file)
+    export, aexport = blocking(_export), awaited(_export)
+    close, aclose = blocking(_close), awaited(_close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()

@@ -1,0 +1,1 @@
+"""Summaries: compressed accounts of stretches of a thread."""

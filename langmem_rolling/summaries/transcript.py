@@ -1,0 +1,80 @@
+"""A stretch of messages as text for the summariser, in pieces that fit its limit."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from langmem_rolling.messages.text import (
+    content_text,
+    escape,
+    full_text,
+    role_of,
+    tool_calls_of,
+)
+from langmem_rolling.storage.messages import Record
+
+T = TypeVar("T")
+Count = Callable[[str], int]
+
+
+def transcript(records: Iterable[Record]) -> list[str]:
+    """Return a line for each message, with the date wherever the day changes."""
+    lines, day = [], None
+    for record in records:
+        message = record.message
+        speaker = role_of(message) + (f" ({message.name})" if message.name else "")
+        dated = "" if day == record.created_at.date() else f"[{record.created_at:%A %Y-%m-%d}]\n"
+        lines.append(escape(f"{dated}{speaker}: {full_text(message)}"))
+        day = record.created_at.date()
+    return lines
+
+
+def spoken(records: Iterable[Record]) -> list[tuple[str, str]]:
+    """Return the role and text of each message, as the extractive summary takes them."""
+    lines = []
+    tools: dict[str | None, str] = {}
+    for record in records:
+        message, role = record.message, role_of(record.message)
+        tools |= {call["id"]: call["name"] for call in tool_calls_of(message)}
+        text = content_text(message)
+        if role == "tool":
+            name = tools.get(getattr(message, "tool_call_id", None)) or message.name or "tool"
+            text = f"{name}: {text}"
+        lines.append((role, text))
+    return lines
+
+
+def batches(items: Sequence[T], sizes: Iterable[int], room: int) -> list[list[T]]:
+    """Group items in order, so that no group passes `room` unless it is one item."""
+    groups: list[list[T]] = []
+    used = 0
+    for item, size in zip(items, sizes, strict=True):
+        if not groups or used + size > room:
+            groups.append([])
+            used = 0
+        groups[-1].append(item)
+        used += size
+    return groups
+
+
+def pieces(lines: Iterable[str], room: int, count: Count) -> list[str]:
+    """Return all of the lines, as texts of at most `room` tokens."""
+    parts = [part for line in lines for part in _split(line, room - 1, count)]
+    groups = batches(parts, [size + 1 for _, size in parts], room)
+    return ["\n".join(text for text, _ in group) for group in groups]
+
+
+def _split(text: str, room: int, count: Count) -> Iterator[tuple[str, int]]:
+    size = count(text)
+    if size <= room or len(text) < 2:
+        yield text, size
+        return
+    step = max(1, min(len(text) * room * 9 // (size * 10), len(text) - 1))
+    start = 0
+    while start < len(text):
+        stop = start + step
+        if stop < len(text):
+            # Break between words where there are any, so that no name or number is torn.
+            near = stop - step // 8
+            stop = max(text.rfind(mark, near, stop) for mark in "\n 。") + 1 or stop
+        yield from _split(text[start:stop], room, count)
+        start = stop

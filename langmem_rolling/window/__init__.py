@@ -1,0 +1,1 @@
+"""The window: what the model is given for one call."""

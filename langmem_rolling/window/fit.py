@@ -1,0 +1,170 @@
+"""Makes a window fit when compressing wasn't enough, by letting things give way in turn."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage
+
+from langmem_rolling.messages.text import content_text, tool_calls_of
+from langmem_rolling.window.budget import Budget
+from langmem_rolling.window.cut import cut
+from langmem_rolling.window.notes import Notes
+from langmem_rolling.window.steps import (
+    OPENING,
+    Slot,
+    Step,
+    is_pinned_step,
+    is_user_step,
+    size_of,
+    with_calls,
+)
+from langmem_rolling.window.tokens import Counter
+
+logger = logging.getLogger(__name__)
+
+# Cuts come in a few sizes, so that a cut message stays the same from one call to the next.
+_CUT_SIZES = 16
+
+
+def opened(steps: Sequence[Step], counter: Counter) -> list[Step]:
+    """Return the steps, led by a user message."""
+    if steps and steps[0][0].message.type != "human" and not is_user_step(steps[0]):
+        return [[Slot(OPENING, counter.message(OPENING), None)], *steps]
+    return list(steps)
+
+
+def fit(
+    steps: Sequence[Step], notes: Notes, budget: Budget, counter: Counter
+) -> tuple[list[Step], Notes]:
+    """Return steps and notes that fit the budget's room together."""
+    least_notes = min(notes.size(counter), budget.least_notes)
+    whole = opened(steps, counter)
+    if (spare := budget.room - size_of(whole)) >= least_notes:
+        return whole, notes.within(spare, counter)
+
+    squeeze = _Squeeze(steps, budget, counter, notes.addressable)
+    squeeze.shed(budget.room - least_notes)
+    # Once a message is cut anyway, a little more of it is worth less than summaries and recall.
+    spare = budget.room - squeeze.least()
+    notes = notes.within(max(least_notes if spare >= least_notes else 0, spare // 2), counter)
+    room = budget.room - notes.size(counter)
+    fitted = squeeze.cut_to(room - max(0, min(budget.recall, (room - squeeze.least()) // 2)))
+    if size_of(fitted) > room:
+        raise budget.too_small(size_of(fitted))
+    return fitted, notes
+
+
+class _Squeeze:
+    """Steps that are being cut down."""
+
+    def __init__(
+        self, steps: Sequence[Step], budget: Budget, counter: Counter, addressable: bool
+    ) -> None:
+        self._steps = list(steps)
+        self._budget, self._counter, self._addressable = budget, counter, addressable
+        self._request = next((step for step in reversed(steps) if is_user_step(step)), None)
+        self._floor = budget.least_message
+        self._smallest: dict[int, tuple[Slot, int]] = {}
+        self._spare_pins = True
+
+    def least(self) -> int:
+        """Return the size of the steps with every message cut as far as it may be."""
+        return sum(sum(self._leasts(step)) for step in opened(self._steps, self._counter))
+
+    def shed(self, room: int) -> None:
+        """Drop what must go for the rest to fit: older steps, parallel calls, the oldest pins."""
+        if self.least() <= room:
+            return
+        needed = [self._request, self._steps[-1]]
+        optional = [step for step in self._steps if not any(step is other for other in needed)]
+        self._drop([step for step in optional if not is_pinned_step(step)], room)
+        pins = [step for step in optional if is_pinned_step(step)]
+        if self.least() > room:
+            others = self.least() - sum(self._leasts(self._steps[-1]))
+            self._steps[-1] = self._thinned(self._steps[-1], max(room - others, room // 2))
+        if dropped := self._drop(pins, room):
+            logger.warning(
+                "%d pinned messages don't fit in the window, and were left out, oldest first. "
+                "They are still in the archive. Raise max_tokens, or pin less.",
+                dropped,
+            )
+        if self.least() > room:
+            self._floor, self._spare_pins = 0, False
+            others = self.least() - sum(self._leasts(self._steps[-1]))
+            self._steps[-1] = self._thinned(self._steps[-1], room - others)
+
+    def cut_to(self, room: int) -> list[Step]:
+        """Cut the biggest messages to one size, the largest at which all fit."""
+        steps = opened(self._steps, self._counter)
+        leasts = [self._leasts(step) for step in steps]
+        bounds = [
+            (least, slot.size)
+            for step, row in zip(steps, leasts, strict=True)
+            for slot, least in zip(step, row, strict=True)
+        ]
+
+        def total(cap: int) -> int:
+            return sum(max(least, min(size, cap)) for least, size in bounds)
+
+        cap = max(0, bisect_right(range(max(room, 0) + 1), room, key=total) - 1)
+        grain = max(1, self._budget.limit // _CUT_SIZES)
+        cap -= cap % grain if cap > 3 * grain else 0
+        return [
+            [self._cut(slot, max(least, cap)) for slot, least in zip(step, row, strict=True)]
+            for step, row in zip(steps, leasts, strict=True)
+        ]
+
+    def _cut(self, slot: Slot, tokens: int) -> Slot:
+        result = cut(slot, tokens, self._counter, self._addressable)
+        return result if result.size <= tokens or not tokens else self._cut(slot, 0)
+
+    def _leasts(self, step: Step) -> list[int]:
+        if self._spare_pins and is_pinned_step(step) and size_of([step]) <= self._budget.room // 2:
+            return [slot.size for slot in step]
+        return [self._least(slot) for slot in step]
+
+    def _least(self, slot: Slot) -> int:
+        if slot.size <= self._floor:
+            return slot.size
+        if id(slot) not in self._smallest:
+            self._smallest[id(slot)] = slot, self._cut(slot, 0).size
+        return max(self._floor, self._smallest[id(slot)][1])
+
+    def _drop(self, candidates: Sequence[Step], room: int) -> int:
+        opening = self._counter.message(OPENING)
+        excess = self.least() - room
+        gone: set[int] = set()
+        for step in candidates:
+            if excess <= (-opening if gone else 0):
+                break
+            excess -= sum(self._leasts(step))
+            gone.add(id(step))
+        self._steps = [step for step in self._steps if id(step) not in gone]
+        return len(gone)
+
+    def _thinned(self, step: Step, room: int) -> Step:
+        """Keep as many of a step's parallel calls as fit, the last ones, each with its result."""
+        reply = step[0].message
+        if len(step) < 3 or not isinstance(reply, AIMessage):
+            return step
+        calls = list(tool_calls_of(reply))
+
+        def keeping(count: int) -> Step:
+            kept = dict(list(enumerate(calls))[-count:])
+            fewer = with_calls(reply, kept)
+            note = f"[{len(calls) - count} more calls were made here. They don't fit, and are in "
+            note += "the archive with their results.]"
+            if isinstance(fewer.content, str):
+                fewer.content = f"{content_text(fewer)}\n{note}".lstrip()
+            else:
+                fewer.content = [*fewer.content, {"type": "text", "text": note}]
+            ids = {call["id"] for call in kept.values()}
+            results = [s for s in step[1:] if getattr(s.message, "tool_call_id", None) in ids]
+            return [step[0].showing(fewer, self._counter.message)._replace(whole=False), *results]
+
+        if sum(self._leasts(step)) <= room:
+            return step
+        counts = range(1, len(calls))
+        fitting = bisect_right(counts, room, key=lambda n: sum(self._leasts(keeping(n))))
+        return keeping(max(1, fitting))
