@@ -195,7 +195,11 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ("", rf"{_PREPOSITION}(?P<m>{_MONTHS.replace(' ', '|')})\b", _calendar),
     (r"\d\d\d\d", rf"{_PREPOSITION}{_YEAR}", _calendar),
     (" ago", rf"\b{_COUNT} {_SPAN} ago\b", _ago),
-    ("ast ", rf"\b(?:past|the last|last(?= \S+ \w+s\b)) (?:{_COUNT} )?{_SPAN}\b(?! of)", _past),
+    (
+        "ast ",
+        rf"\b(?:past|the last|last(?= \S+ (?:day|week|month|year)s)) (?:{_COUNT} )?{_SPAN}\b(?! of)",
+        _past,
+    ),
     (
         "last |this |next ",
         r"\b(last|this|next) (weekend|week|month|year|night|morning|afternoon|evening)\b(?! of)",

@@ -1,26 +1,56 @@
 """Searches the archive, on request and unasked."""
 
+import math
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 import numpy as np
 
+from langmem_rolling.archive.threads import check_owner
+from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.flow import Flow
-from langmem_rolling.messages.text import full_text
+from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import terms
+from langmem_rolling.recall.embedder import Embedder
+from langmem_rolling.recall.excerpt import EXCERPT_CHARACTERS, excerpt
+from langmem_rolling.recall.index import recallable_text
+from langmem_rolling.recall.meaning import Meaning
+from langmem_rolling.recall.question import Question, is_small_talk, naming, read_question
+from langmem_rolling.recall.ranking import Ranked, Reach, rank
+from langmem_rolling.recall.weights import Weights
 from langmem_rolling.settings import Settings
-from langmem_rolling.storage import entries, messages, postings, threads
+from langmem_rolling.storage import entries, messages, threads
+from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.places import EVERYWHERE, Bounds, place_of
 from langmem_rolling.storage.protocol import Database, Session
 from langmem_rolling.storage.threads import Thread
+from langmem_rolling.storage.vectors import Values
 from langmem_rolling.types import Hit
+
+# The postings that one search may read. A narrowed search can't tell which ones it will keep.
+_TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
+_SHORTLIST = 40
+_TURN_HITS = 20
+# Unasked, nothing comes back that scores less than this share of the best.
+_LEAST_SHARE = 0.3
+_TURN_BACKLOG_SECONDS = 0.5
+_MOST_MENTIONED = 5
+_MOST_MENTIONING = 4
 
 
 class Recall:
     """One memory's recall."""
 
     def __init__(self, database: Database, settings: Settings, embeddings: object) -> None:
+        self.weights = Weights()
         self._database = database
+        self._settings = settings
+        self._meaning = None
+        if embeddings is not None:
+            embedder = Embedder(embeddings, settings.timeout)
+            self._meaning = Meaning(database, embedder, settings.timeout)
 
     def search(
         self,
@@ -32,51 +62,163 @@ class Recall:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Flow[list[Hit]]:
-        yield from ()
+        """Return the best messages of a thread, or else of a user, from `since` up to `until`."""
+        if not isinstance(query, str):
+            raise InvalidInputError(f"query must be a string, not {type(query).__name__}.")
+        if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+            raise InvalidInputError(f"limit must be a whole number of at least 1, not {limit!r}.")
+        question = read_question(query, self._settings.now(), self.weights)
         with self._database.read() as session:
-            thread = threads.find(session, thread_id) if thread_id else None
-            scope = thread.scope if thread else threads.find_scope(session, user_id or "")
-            return self._hits(session, scope, query, limit, ()) if scope else []
+            scope, bounds = _locate(session, user_id, thread_id)
+            if scope is None:
+                return []
+            if since:
+                bounds = bounds._replace(since=pack_time(since))
+            if until:
+                bounds = bounds._replace(until=pack_time(until))
+            most = _SEARCH_POSTINGS if bounds == EVERYWHERE else _NARROWED_POSTINGS
+            reach = Reach(scope, max(most, 2 * limit), _SHORTLIST + limit, bounds)
+            question = self._named(session, scope, question)
+            if self._meaning is None:
+                return _hits(session, scope, self._rank(session, reach, question)[:limit], question)
+        vector = yield from self._meaning.embed(scope, question.text, self._settings.timeout)
+        with self._database.read() as session:
+            ranked = self._rank(session, reach, question, vector)
+            return _hits(session, scope, ranked[:limit], question)
 
     def for_turn(
         self, thread: Thread, request: Record, earlier: Sequence[Record], shown: Collection[int]
     ) -> Flow[list[Hit]]:
-        yield from ()
+        """Return what bears on a request, other than the `shown` rows, and count the mention."""
+        text = content_text(request.message)
+        if is_small_talk(text):
+            return []
+        question = read_question(text, self._settings.now(), self.weights, _leaned_on(earlier))
+        vector = None
+        if self._meaning and not self._meaning.hanging:
+            with self._database.read() as session:
+                named = self._named(session, thread.scope, question)
+            seconds = 0 if self._settings.background else _TURN_BACKLOG_SECONDS
+            vector = yield from self._meaning.embed(thread.scope, named.text, seconds)
         with self._database.read() as session:
-            return self._hits(
-                session, thread.scope, full_text(request.message), 10, {*shown, request.id}
-            )
+            question = self._named(session, thread.scope, question)
+            places = np.sort(entries.places_of(session, thread.scope, shown))
+            reach = replace(self._reach_of(request), shown=places)
+            ranked = self._rank(session, reach, question, vector)
+            recalled = self._unasked([one for one in ranked if one.message not in shown])
+            hits = _hits(session, thread.scope, recalled, question, self._excerpt_size())
+        self._mention(request, ranked)
+        return hits
+
+    def reinforce(self, thread: Thread, records: Sequence[Record]) -> None:
+        """Count what the last few user messages mention, where no turn has recalled for them."""
+        if self._settings.half_life is None:
+            return
+        said = [record for record in records if role_of(record.message) == "user"]
+        for record in said[-_MOST_MENTIONING:]:
+            if not is_small_talk(text := content_text(record.message)):
+                question = read_question(text, record.created_at, self.weights)
+                with self._database.read() as session:
+                    question = self._named(session, thread.scope, question)
+                    ranked = self._rank(session, self._reach_of(record), question)
+                self._mention(record, ranked)
 
     def catch_up(self, scope: int) -> Flow[None]:
-        yield from ()
+        """Embed all that lacks vectors. If the embedder fails, the rest waits for the next time."""
+        if self._meaning:
+            yield from self._meaning.embed(scope, "", math.inf)
 
     def drop_caches(self) -> None:
+        """Drop all that this process holds of users' text."""
         terms.drop_cache()
+        if self._meaning:
+            self._meaning.drop_cache()
 
-    def _hits(
-        self, session: Session, scope: int, text: str, limit: int, shown: Collection[int]
-    ) -> list[Hit]:
-        found = postings.find(session, scope, np.unique(np.array(terms.keys(text), np.int64)), 4000)
-        places, counts = np.unique(found.postings["place"], return_counts=True)
-        ranked = dict(
-            sorted(zip(places.tolist(), counts.tolist(), strict=True), key=lambda p: -p[1])[:100]
-        )
-        rows = entries.candidates(session, scope, ranked)
-        scores = {
-            m: ranked[p]
-            for p, m in zip(rows.place.tolist(), rows.message.tolist(), strict=True)
-            if m not in shown
-        }
-        records = sorted(messages.records(session, scope, scores), key=lambda r: -scores[r.id])
-        return [
-            Hit(
-                r.message,
-                scores[r.id],
-                1.0,
-                threads.get(session, r.thread).name,
-                r.created_at,
-                full_text(r.message)[:600],
-                r.ref,
+    def _named(self, session: Session, scope: int, question: Question) -> Question:
+        return naming(question, entries.speakers(session, scope, question.terms), self.weights)
+
+    def _reach_of(self, request: Record) -> Reach:
+        whole = self._settings.recall_scope == "user"
+        bounds = EVERYWHERE if whole else EVERYWHERE.in_thread(request.thread)
+        place = place_of(request.thread, request.position)
+        return Reach(request.scope, _TURN_POSTINGS, _SHORTLIST, bounds, place)
+
+    def _rank(
+        self, session: Session, reach: Reach, question: Question, vector: Values | None = None
+    ) -> list[Ranked]:
+        nearest = None
+        if self._meaning and vector is not None:
+            nearest = self._meaning.nearest(
+                session, reach.scope, vector, reach.bounds, reach.shortlist
             )
-            for r in records[:limit]
-        ]
+        return rank(session, reach, question, nearest, self._settings.half_life, self.weights)
+
+    def _unasked(self, ranked: Sequence[Ranked]) -> list[Ranked]:
+        fresh, faded = self.weights.fresh_bar, self.weights.faded_bar
+        passing = [one for one in ranked if one.match >= faded + (fresh - faded) * one.strength]
+        return [one for one in passing[:_TURN_HITS] if one.score >= _LEAST_SHARE * passing[0].score]
+
+    def _excerpt_size(self) -> int:
+        limit = self._settings.max_tokens
+        budget = EXCERPT_CHARACTERS if limit == "model" else self._settings.recall_budget(limit)
+        return max(min(2 * budget, EXCERPT_CHARACTERS), EXCERPT_CHARACTERS // 4)
+
+    def _mention(self, request: Record, ranked: Sequence[Ranked]) -> None:
+        if self._settings.half_life is None or role_of(request.message) != "user":
+            return
+        # Talk of one subject in one sitting is one mention, and so is a turn that is retried.
+        at = pack_time(request.created_at)
+        before = at - min(self._settings.half_life / 100, timedelta(days=1)) // timedelta.resolution
+        bar = self.weights.mention_bar
+        older = [one for one in ranked if one.own_match >= bar and one.message < request.id]
+        if due := [one.message for one in older[:_MOST_MENTIONED] if one.mentioned_at < before]:
+            with self._database.write() as session:
+                session.lock(request.scope)
+                entries.mention(session, request.scope, due, at, before)
+
+
+def _locate(
+    session: Session, user_id: str | None, thread_id: str | None
+) -> tuple[int | None, Bounds]:
+    if thread_id is None:
+        if user_id is None:
+            raise InvalidInputError("Say whose memory to search: pass user_id, thread_id or both.")
+        return threads.find_scope(session, user_id), EVERYWHERE
+    if (thread := threads.find(session, thread_id)) is None:
+        return None, EVERYWHERE
+    check_owner(thread, user_id)
+    return thread.scope, EVERYWHERE.in_thread(thread.id)
+
+
+def _leaned_on(earlier: Sequence[Record]) -> list[str]:
+    """Return what a follow-up may refer to: the last request, its reply, and the one before."""
+    recent = [(role_of(r.message), r.message) for r in reversed(earlier[-12:])]
+    asked = [message for role, message in recent if role == "user"]
+    replied = [message for role, message in recent if role == "assistant"]
+    return list(map(content_text, [*asked[:1], *replied[:1], *asked[1:2]]))
+
+
+def _hits(
+    session: Session,
+    scope: int,
+    ranked: Sequence[Ranked],
+    question: Question,
+    size: int = EXCERPT_CHARACTERS,
+) -> list[Hit]:
+    if not ranked:
+        return []
+    records = {r.id: r for r in messages.records(session, scope, [one.message for one in ranked])}
+    names = entries.thread_names(session, {record.thread for record in records.values()})
+    return [
+        Hit(
+            record.message,
+            one.score,
+            one.strength,
+            names[record.thread],
+            record.created_at,
+            excerpt(recallable_text(record.message), question, size),
+            record.ref,
+        )
+        for one in ranked
+        if (record := records.get(one.message))
+    ]

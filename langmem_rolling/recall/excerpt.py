@@ -1,17 +1,67 @@
 """Picks the part of a long message that bears on a question."""
 
+import re
 from collections.abc import Mapping
+
+from langmem_rolling.recall.question import Question
+from langmem_rolling.recall.terms import fold
+from langmem_rolling.recall.words import BASE_FORMS
 
 EXCERPT_CHARACTERS = 600
 
-_STEP = EXCERPT_CHARACTERS // 3
-# Far into a huge text, only the stretches that hold one of the question's words are looked at.
+# The best stretch is found first, so that a huge text isn't weighed in tiny windows.
 _STRETCH = 20_000
+_IDENTIFIER = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++)+")
+_LONGEST_WORD = 20
 
 
-def excerpt(text: str, weights: Mapping[str, float], size: int = EXCERPT_CHARACTERS) -> str:
-    """Return the text, or about `size` characters around its best match with weighted terms."""
+def excerpt(text: str, question: Question, size: int = EXCERPT_CHARACTERS) -> str:
+    """Return the text, or about `size` characters of it around its best match."""
     if len(text) <= size:
         return text
-    start = 0
-    return text[start : start + size]
+    needles = _needles(question)
+    start, stop = 0, len(text)
+    for width in (_STRETCH, size * 3 // 4, size // 4):
+        start, stop = _best(text, start, stop, width, needles)
+    start = max(0, min((start + stop - size) // 2, len(text) - size))
+    stop = start + size
+    # Where there are spaces, cut at one.
+    if start:
+        start = text.find(" ", start, start + _LONGEST_WORD) + 1 or start
+    if stop < len(text):
+        stop = max(text.rfind(" ", stop - _LONGEST_WORD, stop), 0) or stop
+    return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
+
+
+def _needles(question: Question) -> dict[str, float]:
+    """Return the openings of the words to look for, with their weights."""
+    needles = dict.fromkeys(_IDENTIFIER.findall(fold(question.text)), 2.0)
+    stems = {term.text: term.weight for term in question.terms.values()}
+    # A stemmer makes "happi" of "happy".
+    needles |= {stem.rstrip("*").removesuffix("i") or stem: stems[stem] for stem in stems}
+    return needles | {form: stems[base] for form, base in BASE_FORMS.items() if base in stems}
+
+
+def _best(
+    text: str, start: int, stop: int, width: int, needles: Mapping[str, float]
+) -> tuple[int, int]:
+    """Return the window that holds the most needles, where one that few hold counts for more."""
+    if stop - start <= width:
+        return start, stop
+    step = width - min(width // 2, EXCERPT_CHARACTERS)
+    starts = range(start, stop - width + step, step)
+    windows = [fold(text[at : at + width]) for at in starts]
+    scores = [0.0] * len(windows)
+    for needle, weight in needles.items():
+        holding = [n for n, window in enumerate(windows) if _opens_a_word(needle, window)]
+        for number in holding:
+            scores[number] += weight / len(holding) ** 0.5
+    best = starts[scores.index(max(scores))]
+    return best, min(best + width, stop)
+
+
+def _opens_a_word(needle: str, window: str) -> bool:
+    at = window.find(needle)
+    while at > 0 and needle.isascii() and "a" <= window[at - 1] <= "z" and needle[0].isalpha():
+        at = window.find(needle, at + 1)
+    return at >= 0

@@ -1,13 +1,11 @@
 """Keeps recall's tables in step with the threads' current branches."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling.messages.text import content_text, full_text, role_of
-from langmem_rolling.recall.dates import find_period
-from langmem_rolling.recall.terms import fold, keys
+from langmem_rolling.recall.terms import keys
 from langmem_rolling.recall.traits import speaker_of, traits_of
 from langmem_rolling.storage import entries, postings, threads
 from langmem_rolling.storage.columns import pack_time
@@ -20,27 +18,20 @@ from langmem_rolling.storage.vectors import vectors_for
 SEARCH_TOOL, READ_TOOL = "search_memory", "read_memory"
 
 _OWN_TOOLS = (SEARCH_TOOL, READ_TOOL)
-# A longer message counts as one of this many terms, with the same share of each.
+# A longer message counts as one of this many terms.
 _LONGEST = 1_000
-# Whose it is and when it happened are read from a message's opening.
-_OPENING = 400
 
 
 def add(session: Session, records: Sequence[Record]) -> None:
     """Index messages that have joined a thread's current branch."""
-    rows, counted = [], []
+    rows, terms = [], []
     for record in records:
         if text := recallable_text(record.message):
-            found = keys(text)
-            counts: dict[int, int] = Counter(found)
-            if len(found) > _LONGEST:
-                counts = {key: -(-n * _LONGEST // len(found)) for key, n in counts.items()}
-            rows.append(entry := _entry(record, text, min(len(found), _LONGEST)))
-            counted.append((entry.place, entry.length, counts))
+            terms.append(keys(text))
+            rows.append(_entry(record, text, min(len(terms[-1]), _LONGEST)))
     if rows:
-        scope, length = records[0].scope, sum(row.length for row in rows)
-        batch = postings.add(session, scope, postings.pack(counted), len(rows), length)
-        entries.insert(session, scope, batch, rows)
+        scope = records[0].scope
+        entries.insert(session, scope, postings.add(session, scope, rows, terms), rows)
 
 
 def remove(session: Session, records: Sequence[Record]) -> None:
@@ -68,16 +59,12 @@ def recallable_text(message: BaseMessage) -> str:
 
 
 def _entry(record: Record, text: str, length: int) -> Entry:
-    role, opening = role_of(record.message), fold(text[:_OPENING])
-    period = None if role == "tool" else find_period(opening, record.created_at.date())[0]
-    first_day, last_day = (day.toordinal() for day in period) if period else (0, 0)
+    role = role_of(record.message)
     return Entry(
         place_of(record.thread, record.position),
         record.id,
         length,
         speaker_of(role, record.message),
-        traits_of(role, opening),
+        traits_of(role, text),
         pack_time(record.created_at),
-        first_day,
-        last_day,
     )

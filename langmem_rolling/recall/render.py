@@ -22,10 +22,9 @@ def render(hits: Sequence[Hit], budget: int, count: Callable[[str], int]) -> tup
     for hit in hits:
         excerpt = hit.excerpt or full_text(hit.message)
         cost = count(text := line(hit, excerpt)) + 1
-        # The best hit is worth having in part. An excerpt has its match in the middle.
+        # The best hit is worth having in part.
         while cost > room and not chosen and len(excerpt) > _SHORTEST_CUT:
-            cut = len(excerpt) // 8
-            excerpt = f"…{excerpt[cut:-cut]}…"
+            excerpt = _shortened(excerpt)
             cost = count(text := line(hit, excerpt)) + 1
         if cost <= room:
             chosen.append((hit, text))
@@ -46,6 +45,12 @@ def line(hit: Hit, text: str) -> str:
     label = " ".join(filter(None, [hit.created_at.date().isoformat(), hit.ref]))
     # Indented, a line of the text can't pass for another message.
     return f"[{label}] {speaker}: " + "\n  ".join(text.splitlines())
+
+
+def _shortened(excerpt: str) -> str:
+    # An excerpt from inside a message has its match in the middle.
+    cut = len(excerpt) // 8
+    return f"…{excerpt[cut:-cut]}…" if excerpt.startswith("…") else f"{excerpt[:-cut]}…"
 
 
 def _order(hit: Hit) -> tuple[object, ...]:

@@ -24,13 +24,14 @@ _WORD = f"(?:[^\\W_{UNSPACED}]++|[\u0900-\u0963\u0966-\u0dff])++"
 _TOKEN = re.compile(f"[{UNSPACED}]+|{_WORD}(?:[-_.@]{_WORD}){{0,8}}")
 _ASCII_TOKEN = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++){0,8}")
 _JOINER = re.compile("[-_.@]")
-_IS_UNSPACED = re.compile(f"[{UNSPACED}]").match
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 # Accents, the optional vowel points of Hebrew and Arabic, and invisible characters.
 _MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200b-\u200d\ufe00-\ufe0f]")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _STEMMED_SCRIPTS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic"}
 _LONGEST_CACHED = 32
+_ROOT = 5
 
 _stemmers = threading.local()
 
@@ -41,7 +42,7 @@ def terms(text: str) -> list[str]:
 
 
 def keys(text: str) -> list[int]:
-    """Return the hashes of a text's terms, which is all that the index keeps."""
+    """Return the hashes of a text's terms and their roots, which is all that the index keeps."""
     return list(
         chain.from_iterable(
             [
@@ -73,7 +74,7 @@ def tokens(folded: str) -> list[str]:
 
 
 def terms_of(token: str) -> list[str]:
-    if _IS_UNSPACED(token):
+    if is_unspaced(token):
         return list(_characters_and_pairs(token))
     parts = _JOINER.split(token)
     found = [_stem(part) for part in parts if part not in STOP_WORDS]
@@ -84,13 +85,23 @@ def terms_of(token: str) -> list[str]:
     return found
 
 
+def root_of(term: str) -> str | None:
+    """Return a long word's opening, which joins forms that no stemmer of ours knows."""
+    return term[:_ROOT] + "*" if len(term) >= _ROOT and term.isalpha() else None
+
+
+def is_unspaced(term: str) -> bool:
+    return _UNSPACED_CHARACTER.match(term) is not None
+
+
 def drop_cache() -> None:
     """Forget the words seen so far, since they are users' text."""
     _cached_keys.cache_clear()
 
 
 def _keys(token: str) -> list[int]:
-    return list(map(key_of, terms_of(token)))
+    found = terms_of(token)
+    return list(map(key_of, [*found, *filter(None, map(root_of, found))]))
 
 
 _cached_keys = lru_cache(maxsize=2**15)(_keys)

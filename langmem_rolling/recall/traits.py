@@ -6,23 +6,21 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling.recall.terms import key_of, terms
 
-FROM_USER, FROM_ASSISTANT, ASKS, FIRST_PERSON, SECOND_PERSON = 1, 2, 4, 8, 16
-"""The bits of an entry's `traits`. A tool's result is from neither."""
+FROM_USER, FROM_ASSISTANT, ASKS, ABOUT_LISTENER = 1, 2, 4, 8
+"""The bits of an entry's `traits`. A tool's result has none."""
 
 _ROLES = {"user": FROM_USER, "assistant": FROM_ASSISTANT}
-_FIRST = re.compile(r"\b(?:i|my|we|our)\b|[我私僕]")
-_SECOND = re.compile(r"\byour?\b|[你您]")
+_PERSON = re.compile(r"\b(?:(i|my|we|our)|your?)\b|(我)|[你您]")
+_GLANCE = 300
 
 
-def traits_of(role: str, folded: str) -> int:
-    asks = folded.rstrip().endswith("?")
-    first, second = len(_FIRST.findall(folded)), len(_SECOND.findall(folded))
-    return (
-        _ROLES.get(role, 0)
-        | ASKS * asks
-        | FIRST_PERSON * (first > second)
-        | SECOND_PERSON * (second > first)
-    )
+def traits_of(role: str, text: str) -> int:
+    if role not in _ROLES:
+        return 0
+    ending = text[-_GLANCE:]
+    persons = [any(first) for first in _PERSON.findall(text[:_GLANCE].lower())]
+    asks, about_listener = "?" in ending or "？" in ending, 2 * sum(persons) < len(persons)
+    return _ROLES[role] | ASKS * asks | ABOUT_LISTENER * about_listener
 
 
 def speaker_of(role: str, message: BaseMessage) -> int:

@@ -21,32 +21,32 @@ STOP_CHARACTERS = frozenset("的了是我你您他她它们吗呢吧啊呀嘛哦
 """Chinese function words. They still count in a pair with another character, as in 上个."""
 
 STOP_PAIRS = _words("""
-    です ます した ました ません でし まし から まで ので のは には では とは って った てい いる いま
-    すか たか こと これ それ あれ この その あの どこ どの なん いつ だれ ある あり りま する して しま
-    습니 니다 입니 에서 어요 세요 해요 예요 에요 나요 까요 는데 으로 내가 나는 저는 제가 무엇 뭐야
+    です ます した でし まし ませ せん から まで ので のは には では とは って った てい いる
+    いま すか たか こと これ それ あれ この その あの どこ どの なん いつ だれ ある あり りま
+    する して しま 습니 니다 입니 에서 어요 세요 해요 예요 에요 나요 까요 는데 으로 내가 나는
+    저는 제가 무엇 뭐야
 """)
 """Japanese and Korean endings, particles and pronouns."""
 
 ASKING = """
-    tell told say said mention mentioned talk talked discuss discussed remember recall remind
-    know kind type sort thing please earlier ago
-    记得 告诉 说过 提到 知道 请问 想问 来着 之前 一下 怎样 多少 聊过
+    tell say mention talk discuss remember recall remind know kind type sort thing please earlier
+    ago ask chat happen 记得 告诉 说过 提到 知道 请问 想问 来着 之前 一下 怎样 多少 聊过 讨论
 """
 """Words with which a question asks. They seldom tell what it is about."""
 
 SMALL_TALK = """
     hi hello hey hiya yo howdy morning afternoon evening night good great nice cool fine awesome
     perfect wonderful excellent amazing ok okay k alright right sure yes yeah yep yup nope nah
-    thanks thank thx ty cheers appreciate appreciated welcome bye goodbye see later soon take care
-    lol haha hahaha hmm oh ah wow oops sorry please got get sounds sound makes sense understood
-    go going ahead continue well lot today day helpful help helps worries problem indeed exactly
-    你好 您好 大家好 嗨 哈喽 早上好 早安 下午好 晚上好 晚安 谢谢你 谢谢 多谢 感谢 非常 好的 好啊 好吧 好呀
-    好了 可以 行 嗯嗯 哈哈 呵呵 再见 拜拜 明白了 知道了 收到 没问题 没事 不客气 对的 太好了 太棒了 不错
-    继续 辛苦了 在吗 很好 こんにちは こんばんは おはようございます ありがとうございます おやすみ はい
-    いいえ 了解です さようなら 안녕하세요 감사합니다 고마워요 네 아니요 알겠습니다
+    thanks thx ty cheers appreciate welcome bye goodbye see later soon take care lol haha hahaha
+    hmm oh ah wow oops sorry please get sounds makes sense understood go ahead continue well lot
+    today day helpful worries problem indeed exactly
+    你好 您好 大家好 嗨 哈喽 早上好 早安 下午好 晚上好 晚安 谢谢 多谢 感谢 非常 好的 可以 行 嗯
+    哈 呵 再见 拜拜 明白 知道了 收到 没问题 没事 不客气 对的 太好了 太棒了 不错 继续 辛苦了 很好
+    こんにちは こんばんは おはよう ありがとう ございます ございました おやすみ はい いいえ
+    了解です さようなら 안녕하세요 안녕 감사합니다 고마워요 고마워 네 아니요 알겠습니다
     hola gracias adios bonjour merci salut hallo danke ciao grazie obrigado obrigada привет спасибо
 """
-"""A message with no other terms than these is small talk."""
+"""A message with no other words than these is small talk."""
 
 _IRREGULAR = """
     become became, begin began begun, break broke broken, bring brought, build built, buy bought,

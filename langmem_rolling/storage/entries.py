@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langmem_rolling.storage.columns import among
-from langmem_rolling.storage.places import WITHIN, Bounds, Ints
+from langmem_rolling.storage.columns import among, unpack_text
+from langmem_rolling.storage.places import WITHIN, Bounds, Ints, place_of
 from langmem_rolling.storage.protocol import Session
 
 
@@ -19,8 +19,6 @@ class Entry(NamedTuple):
     speaker: int
     traits: int
     created_at: int
-    first_day: int
-    last_day: int
 
 
 class Candidates(NamedTuple):
@@ -32,8 +30,6 @@ class Candidates(NamedTuple):
     speaker: Ints
     traits: Ints
     created_at: Ints
-    first_day: Ints
-    last_day: Ints
     mentioned_at: Ints
     mentions: Ints
 
@@ -41,7 +37,7 @@ class Candidates(NamedTuple):
 def insert(session: Session, scope: int, batch: int, entries: Sequence[Entry]) -> None:
     session.execute_many(
         f"""INSERT INTO memory_entries (scope, batch, {", ".join(Entry._fields)})
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
         [(scope, batch, *entry) for entry in entries],
     )
     for speaker in {entry.speaker for entry in entries} - {0}:
@@ -97,6 +93,14 @@ def dated(session: Session, scope: int, bounds: Bounds, limit: int | None = None
     return np.array([place for (place,) in rows], np.int64)
 
 
+def places_of(session: Session, scope: int, messages: Iterable[int]) -> Ints:
+    chosen, keys = among(session, "id", messages)
+    rows = session.execute(
+        f"SELECT thread, position FROM memory_messages WHERE scope = ? AND {chosen}", [scope, keys]
+    )
+    return np.array([place_of(*row) for row in rows], np.int64)
+
+
 def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:
     """Return those of the hashed names under which someone speaks in the scope."""
     chosen, keys = among(session, "speaker", names)
@@ -106,11 +110,11 @@ def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:
     return {speaker for (speaker,) in rows}
 
 
-def unembedded(session: Session, scope: int, embedder: int, limit: int) -> list[int]:
-    """Return the row ids of messages that lack this embedder's vectors, the latest first."""
+def unembedded(session: Session, scope: int, embedders: range, limit: int) -> list[int]:
+    """Return the row ids of messages that have none of these embedders' vectors, the latest first."""
     found: list[int] = []
     # Unlike `<>`, each of these is a range of the index.
-    for side in "<>":
+    for side, embedder in (("<", embedders.start), (">=", embedders.stop)):
         rows = session.execute(
             f"""SELECT message FROM memory_entries WHERE scope = ? AND embedder {side} ?
                 ORDER BY embedder DESC, place DESC LIMIT ?""",
@@ -121,14 +125,14 @@ def unembedded(session: Session, scope: int, embedder: int, limit: int) -> list[
 
 
 def mark_embedded(session: Session, scope: int, embedder: int, places: Iterable[int]) -> set[int]:
-    """Note that entries have this embedder's vectors. Return the messages that didn't before."""
+    """Note that entries have this embedder's vectors. Return the places that didn't before."""
     chosen, keys = among(session, "place", places)
     rows = session.execute(
         f"""UPDATE memory_entries SET embedder = ?
-            WHERE scope = ? AND {chosen} AND embedder <> ? RETURNING message""",
+            WHERE scope = ? AND {chosen} AND embedder + 0 <> ? RETURNING place""",
         [embedder, scope, keys, embedder],
     )
-    return {message for (message,) in rows}
+    return {place for (place,) in rows}
 
 
 def mention(session: Session, scope: int, messages: Collection[int], at: int, before: int) -> None:
@@ -139,3 +143,20 @@ def mention(session: Session, scope: int, messages: Collection[int], at: int, be
             WHERE scope = ? AND {chosen} AND erased = 0 AND mentioned_at < ?""",
         [at, scope, keys, before],
     )
+
+
+def digests(session: Session, scope: int, messages: Iterable[int]) -> dict[int, int]:
+    """Return the digests of those of the messages that are on a current branch and not erased."""
+    chosen, keys = among(session, "id", messages)
+    rows = session.execute(
+        f"""SELECT id, digest FROM memory_messages
+            WHERE scope = ? AND {chosen} AND active = 1 AND erased = 0""",
+        [scope, keys],
+    )
+    return dict(rows)
+
+
+def thread_names(session: Session, threads: Iterable[int]) -> dict[int, str]:
+    chosen, keys = among(session, "id", threads)
+    rows = session.execute(f"SELECT id, name FROM memory_threads WHERE {chosen}", [keys])
+    return {key: unpack_text(name) for key, name in rows}

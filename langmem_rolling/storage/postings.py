@@ -6,17 +6,21 @@ are merged as they pile up. A search reads the segments' bounds, which tell it h
 term is, and then only the blocks that it can afford.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from langmem_rolling.storage.columns import among
+from langmem_rolling.storage.entries import Entry
 from langmem_rolling.storage.places import Floats, Ints
 from langmem_rolling.storage.protocol import Session
 
-POSTING = np.dtype([("place", "<i8"), ("term", "<u4"), ("count", "<u2"), ("length", "<u2")])
+POSTING = np.dtype(
+    [("place", "<i8"), ("term", "<u4"), ("length", "<u2"), ("count", "u1"), ("traits", "u1")]
+)
 Postings = NDArray[Any]
 
 # Two blocks fill a page of SQLite's, and PostgreSQL doesn't try to compress one.
@@ -39,24 +43,27 @@ class Found(NamedTuple):
     """The postings of some terms, and the figures that weigh them."""
 
     postings: Postings
+    terms: Ints
+    """For each posting, the index of its term."""
     frequencies: Floats
     """How many messages hold each term. It is an estimate where blocks were left unread."""
     entries: int
     length: int
 
 
-def add(session: Session, scope: int, postings: Postings, entries: int, length: int) -> int:
-    """Store the postings of a count of entries of a total length. Return their batch's number."""
+def add(session: Session, scope: int, entries: Sequence[Entry], terms: Sequence[list[int]]) -> int:
+    """Store the terms of each entry, and return the number of their batch."""
+    postings, length = _count(entries, terms), sum(entry.length for entry in entries)
     segments = _segments(session, scope)
     batch = segments[-1].stop if segments else 0
-    merged = [*_due(segments, len(postings)), Segment(batch, batch + 1, 0, entries, length)]
+    merged = [*_due(segments, len(postings)), Segment(batch, batch + 1, 0, len(entries), length)]
     start = merged[0].start
     if start < batch:
         postings = _join([*_take(session, scope, start, batch), postings.tobytes()])
-    entries, length = sum(s.entries for s in merged), sum(s.length for s in merged)
+    count, length = sum(s.entries for s in merged), sum(s.length for s in merged)
     # A stable sort leaves each term's postings in the order of their arrival.
     postings = postings.take(np.argsort(postings["term"], kind="stable"))
-    _write(session, scope, Segment(start, batch + 1, len(postings), entries, length), postings)
+    _write(session, scope, Segment(start, batch + 1, len(postings), count, length), postings)
     return batch
 
 
@@ -86,7 +93,7 @@ def find(session: Session, scope: int, terms: Ints, budget: int) -> Found:
     )
     entries, length = sum(row[1] for row in rows), sum(row[2] for row in rows)
     if not rows or not len(terms):
-        return Found(_join([]), np.zeros(len(terms)), entries, length)
+        return Found(_join([]), terms[:0], np.zeros(len(terms)), entries, length)
     wanted = terms.astype("<u4")
     spans = np.empty((2, len(rows), len(terms)), np.int64)
     for number, row in enumerate(rows):
@@ -106,21 +113,25 @@ def find(session: Session, scope: int, terms: Ints, budget: int) -> Found:
     held = np.ascontiguousarray(postings["term"])
     which = wanted.searchsorted(held)
     (matching,) = np.nonzero(wanted.take(which, mode="clip") == held)
-    seen = np.bincount(which[matching], minlength=len(terms))
+    which = which[matching]
+    seen = np.bincount(which, minlength=len(terms))
     # The blocks at either end of a term's span hold other terms too.
     unread = np.where(taken < sizes, np.maximum(sizes - taken - 0.5 - (taken == 0) / 2, 0), 0)
     frequencies = np.minimum(seen + unread.sum(axis=0) * _BLOCK, entries)
-    return Found(postings.take(matching), frequencies, entries, length)
+    return Found(postings.take(matching), which, frequencies, entries, length)
 
 
-def pack(counted: Sequence[tuple[int, int, Mapping[int, int]]]) -> Postings:
-    """Return the postings of entries, each given as its place, length and count of each term."""
-    sizes = [len(counts) for _, _, counts in counted]
-    postings = np.empty(sum(sizes), POSTING)
-    postings["place"] = np.repeat([place for place, _, _ in counted], sizes)
-    postings["length"] = np.repeat([length for _, length, _ in counted], sizes)
-    postings["term"] = [term for _, _, counts in counted for term in counts]
-    postings["count"] = [count for _, _, counts in counted for count in counts.values()]
+def _count(entries: Sequence[Entry], terms: Sequence[list[int]]) -> Postings:
+    sizes = np.array([len(held) for held in terms])
+    pairs = np.fromiter(chain.from_iterable(terms), np.uint64) << 32
+    pairs |= np.repeat(np.arange(len(entries), dtype=np.uint64), sizes)
+    pairs, counts = np.unique(pairs, return_counts=True)
+    owners = pairs.astype(np.uint32)
+    rows = np.array([(entry.place, 0, entry.length, 0, entry.traits) for entry in entries], POSTING)
+    postings: Postings = rows.take(owners)
+    postings["term"] = pairs >> 32
+    # An entry's length has a limit. A longer message keeps the same share of each term.
+    postings["count"] = np.minimum(np.ceil(counts * postings["length"] / sizes[owners]), 255)
     return postings
 
 

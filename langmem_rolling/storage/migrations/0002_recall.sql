@@ -10,10 +10,8 @@ CREATE TABLE memory_entries (
     speaker BIGINT NOT NULL,
     traits INTEGER NOT NULL,
     created_at BIGINT NOT NULL,
-    -- The days that it speaks of ("last week"), as ordinals. 0 if it names none.
-    first_day INTEGER NOT NULL,
-    last_day INTEGER NOT NULL,
-    -- A hash of the name of the embedder whose vectors it has. 0 if it has none.
+    -- The embedder whose vectors it has, as a hash of its name and its dimensions.
+    -- 0 if it has none.
     embedder BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (scope, place)
 ) {clustered};

@@ -1,0 +1,87 @@
+"""The histories and questions on which recall is measured, and the embedder that all share."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+from langmem_rolling import RollingMemory
+from langmem_rolling.recall.local import LocalEmbeddings
+
+USER = "user"
+
+
+@dataclass(frozen=True)
+class History:
+    """One user's threads, and questions with the ids of the messages that answer them."""
+
+    threads: list[dict]
+    questions: list[dict]
+
+    @property
+    def messages(self) -> list[dict]:
+        return [message for thread in self.threads for message in thread["messages"]]
+
+    @property
+    def now(self) -> datetime:
+        """One day after the last message."""
+        return max(datetime.fromisoformat(m["created_at"]) for m in self.messages) + timedelta(1)
+
+    def archive(self, memory: RollingMemory) -> None:
+        for thread in self.threads:
+            for moment, said in groupby(thread["messages"], lambda m: m["created_at"]):
+                messages = [
+                    {key: m[key] for key in ("id", "role", "name", "content")} for m in said
+                ]
+                created_at = datetime.fromisoformat(moment)
+                memory.add(messages, thread_id=thread["id"], user_id=USER, created_at=created_at)
+
+
+def data_sets(folder: Path) -> Iterator[tuple[str, list[History]]]:
+    """Yield the name and the histories of each `.jsonl` file in a folder, or in its `recall`."""
+    paths = sorted(folder.glob("*.jsonl")) or sorted(folder.glob("recall/*.jsonl"))
+    if not paths:
+        raise SystemExit(f"{folder} has no .jsonl file. See docs/benchmarks/recall.md.")
+    for path in paths:
+        rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
+        yield (
+            path.stem,
+            [History(r["threads"], [q for q in r["questions"] if q["evidence"]]) for r in rows],
+        )
+
+
+class Remembering(LocalEmbeddings):
+    """The local model, run once for each text however many systems ask."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.known: dict[str, np.ndarray] = {}
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        if new := [text for text in dict.fromkeys(texts) if text not in self.known]:
+            self.known.update(zip(new, np.float32(super().embed_documents(new)), strict=True))
+        return [self.known[text].tolist() for text in texts]
+
+
+class Disguised(Embeddings):
+    """An embedder of which the memory can't know that it reads only English."""
+
+    def __init__(self, inner: Embeddings) -> None:
+        self._inner = inner
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return self._inner.embed_documents(texts)
+
+    def embed_query(self, text: str) -> list[float]:
+        return self._inner.embed_query(text)
+
+
+def print_table(header: list[str], rows: dict[str, list[str]]) -> None:
+    for cells in [header, ["---"] * len(header), *([name, *row] for name, row in rows.items())]:
+        print("| " + " | ".join(cells) + " |")
+    print(flush=True)

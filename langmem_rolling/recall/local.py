@@ -1,0 +1,74 @@
+"""`embeddings="local"`: a small English model that runs on the CPU, with no key and no PyTorch."""
+
+import threading
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+from langmem_rolling.errors import MissingExtraError
+from langmem_rolling.messages.text import encodable
+
+_PACKAGES = ("huggingface_hub", "onnxruntime", "tokenizers")
+_TOKENS = 256
+_BATCH = 8
+
+
+class LocalEmbeddings(Embeddings):
+    """all-MiniLM-L6-v2 in ONNX. Its first use fetches it into Hugging Face's cache."""
+
+    model = "Xenova/all-MiniLM-L6-v2"
+
+    def __init__(self) -> None:
+        if not all(map(find_spec, _PACKAGES)):
+            raise MissingExtraError('embeddings="local"', "local")
+        self._loading = threading.Lock()
+        self._loaded: tuple[Any, Any] | None = None
+
+    def embed_query(self, text: str) -> list[float]:
+        return self.embed_documents([text])[0]
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        tokenizer, network = self._load()
+        encoded = [tokenizer.encode(encodable(text)).ids for text in texts]
+        vectors: list[list[float]] = [[] for _ in texts]
+        # Texts of like length go together, since padding costs as much as words do.
+        order = sorted(range(len(texts)), key=lambda index: len(encoded[index]))
+        for start in range(0, len(order), _BATCH):
+            batch = order[start : start + _BATCH]
+            ids = np.zeros((len(batch), len(encoded[batch[-1]])), np.int64)
+            mask = np.zeros_like(ids)
+            for row, index in enumerate(batch):
+                ids[row, : len(encoded[index])] = encoded[index]
+                mask[row, : len(encoded[index])] = 1
+            inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+            sums = (network.run(None, inputs)[0] * mask[:, :, None]).sum(axis=1)
+            for index, vector in zip(batch, sums, strict=True):
+                vectors[index] = (vector / np.linalg.norm(vector)).tolist()
+        return vectors
+
+    def _load(self) -> tuple[Any, Any]:
+        with self._loading:
+            if self._loaded is None:
+                import onnxruntime  # type: ignore[import-untyped]
+                from tokenizers import Tokenizer, Truncation
+
+                onnxruntime.disable_telemetry_events()
+                tokenizer = Tokenizer.from_file(self._fetch("tokenizer.json"))
+                tokenizer.padding, tokenizer.truncation = None, Truncation(_TOKENS)
+                options = onnxruntime.SessionOptions()
+                # Idle threads would otherwise spin, and take the CPU from the rest of the turn.
+                options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+                network = onnxruntime.InferenceSession(
+                    self._fetch("onnx/model.onnx"), options, providers=["CPUExecutionProvider"]
+                )
+                self._loaded = tokenizer.compile(), network
+            return self._loaded
+
+    def _fetch(self, name: str) -> str:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        # Once the files are there, no connection is opened.
+        cached = try_to_load_from_cache(self.model, name)
+        return cached if isinstance(cached, str) else str(hf_hub_download(self.model, name))

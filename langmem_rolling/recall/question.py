@@ -1,0 +1,157 @@
+"""Reads a question: what it is about, whose words it wants, and from when."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from typing import NamedTuple
+
+from langmem_rolling.recall.dates import Period, find_period
+from langmem_rolling.recall.terms import fold, is_unspaced, key_of, root_of, terms, tokens
+from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER
+from langmem_rolling.recall.weights import Weights
+from langmem_rolling.recall.words import ASKING, SMALL_TALK, STOP_CHARACTERS
+
+MOST_TERMS = 64
+
+# Someone who pastes a document asks about it at its start or its end.
+_END = 600
+_SHORT = 80
+_SENTENCE = re.compile(r"(?<=[。?!\n])|(?<=\. )")
+_SPEECH = "(?:say|said|tell|told|mention|ask|recommend|suggest|advise|give|gave|write|wrote)"
+_HAN_SPEECH = r"\w{0,6}?(?:说|讲|提|问|告诉|推荐|建议)"
+_YOU_SAID = re.compile(
+    rf"\b(?:did you {_SPEECH}|you (?:said|told|gave|wrote|{_SPEECH}e?d)\b)"
+    r"|你[^我,]{0,4}?(?:说|讲|提|推荐|建议)[过的了]"
+)
+_I_SAID = re.compile(rf"\bi (?:\w+ )?{_SPEECH}|我{_HAN_SPEECH}[过的了]")
+_LEANS_BACK = re.compile(
+    r"^\W*(?:and|but|also|what about|how about)\b"
+    r"|\b(?:he|him|his|she|her|hers|it|its|they|them|their|that|those|there)\b"
+    r"|[他她它那呢彼]|そ[のれこ]|그"
+)
+_NAME = re.compile(r"([^\W\d_]+)(['’]s\b)?")
+
+
+class Term(NamedTuple):
+    text: str
+    weight: float
+    subject: bool
+    """Whether it tells what this very question is about."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question, as ranking needs it."""
+
+    text: str
+    """What to embed."""
+    terms: dict[int, Term]
+    """By key, in the order in which they were said."""
+    now: datetime
+    period: Period | None
+    role: int
+    """The trait of the side whose words it asks for ("what did you suggest"), or 0."""
+    speakers: tuple[int, ...] = ()
+
+    @property
+    def has_subject(self) -> bool:
+        return any(term.subject for term in self.terms.values())
+
+
+def read_question(
+    text: str, now: datetime, weights: Weights, earlier: Sequence[str] = ()
+) -> Question:
+    """Read a question. If it is a follow-up, it leans on the `earlier` texts, newest first."""
+    text = _ends(text)
+    folded = fold(text)
+    period, undated = find_period(folded, now.date())
+    sentences = [sentence for sentence in _SENTENCE.split(undated) if sentence.strip()]
+    asking = [sentence for sentence in sentences if sentence.rstrip().endswith("?")]
+    found: dict[int, Term] = {}
+    # Of several questions, it is the last that waits for an answer.
+    _gather(found, asking[-1] if asking else undated, 1, weights, subject=True)
+    if len(sentences) > 1:
+        aside = weights.aside if any(term.subject for term in found.values()) else 1
+        _gather(found, undated, aside, weights, subject=True)
+    subjects = sum(term.subject for term in found.values())
+    if period:
+        _gather(found, folded, weights.weak_term, weights, subject=False)
+    if earlier and len(text) <= _SHORT and (_LEANS_BACK.search(folded) or not (subjects or period)):
+        for distance, before in enumerate(earlier, 1):
+            _gather(found, fold(_ends(before)), weights.aside / distance, weights, subject=False)
+        text = f"{_ends(earlier[0])[:_END]} {text}"
+    if len(found) > MOST_TERMS:
+        ranked = sorted(found, key=lambda key: (-found[key].weight, -len(found[key].text)))
+        found = {key: found[key] for key in ranked[:MOST_TERMS]}
+    role = FROM_ASSISTANT if _YOU_SAID.search(folded) else FROM_USER * bool(_I_SAID.search(folded))
+    return Question(text, found, now, period, role)
+
+
+def naming(question: Question, speakers: Collection[int], weights: Weights) -> Question:
+    """Return the question, given which of its terms are the names of speakers."""
+    named = tuple(key for key in question.terms if key in speakers)
+    others = any(term.subject for key, term in question.terms.items() if key not in speakers)
+    if not named or not (others or question.period):
+        return question
+    found = dict(question.terms)
+    for key in named:
+        found[key] = Term(found[key].text, found[key].weight * weights.weak_term, False)
+        if root := root_of(found[key].text):
+            found.pop(key_of(root), None)
+
+    # People seldom say their own names: Ann's answer to "Where is Ann's car?" says "my car".
+    def first_person(word: re.Match[str]) -> str:
+        if any(key_of(term) in named for term in terms(word[1])) and not is_unspaced(word[1]):
+            return "my" if word[2] else "I"
+        return word[0]
+
+    text = _NAME.sub(first_person, question.text)
+    return replace(question, text=text, terms=found, speakers=named)
+
+
+def is_small_talk(text: str) -> bool:
+    """Tell whether a message only greets, thanks or agrees."""
+    if len(text) > _SHORT:
+        return False
+    words, phrases = _small_talk()
+    folded = fold(text)
+    rest = phrases.sub(" ", folded)
+    found = [term for term in terms(rest) if not set(term) <= STOP_CHARACTERS]
+    if found or rest != folded:
+        return words.issuperset(found)
+    # Function words alone: "how are you?" is small talk, but "and her?" is a follow-up.
+    return not (tokens(folded) and "?" in folded) or bool(re.search(r"\byou\b|\bup\b|在吗", folded))
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
+
+
+def _gather(
+    found: dict[int, Term], folded: str, weight: float, weights: Weights, *, subject: bool
+) -> None:
+    asking, characters = _asking()
+    weak = weight * weights.weak_term
+    for text in terms(folded):
+        if text in asking or (is_unspaced(text) and characters.issuperset(text)):
+            found.setdefault(key_of(text), Term(text, weak, False))
+            continue
+        partial = is_unspaced(text) and (len(text) == 1 or not STOP_CHARACTERS.isdisjoint(text))
+        found.setdefault(key_of(text), Term(text, weak if partial else weight, subject))
+        if root := root_of(text):
+            found.setdefault(key_of(root), Term(root, weak, False))
+
+
+@cache
+def _asking() -> tuple[frozenset[str], frozenset[str]]:
+    words = [word if is_unspaced(word) else terms(word)[0] for word in ASKING.split()]
+    return frozenset(words), STOP_CHARACTERS | frozenset("说聊讲问过些跟")
+
+
+@cache
+def _small_talk() -> tuple[frozenset[str], re.Pattern[str]]:
+    words = sorted(SMALL_TALK.split(), key=len, reverse=True)
+    spaced = " ".join(word for word in words if not is_unspaced(word))
+    return frozenset(terms(spaced)), re.compile("|".join([*filter(is_unspaced, words), "好"]))

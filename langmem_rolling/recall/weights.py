@@ -1,0 +1,43 @@
+"""Every weight of the ranking. `benchmarks/recall.py` shows what each signal is worth."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A term that names the question's subject weighs 1, and the best keyword match scores 1."""
+
+    # BM25's k1 and b, and the power of a term's rarity.
+    saturation: float = 1.0
+    brevity: float = 0.5
+    rarity: float = 1.25
+
+    weak_term: float = 0.35
+    """Names of speakers, dates, words of asking, roots and lone Chinese characters."""
+    aside: float = 0.4
+    """The terms outside the sentence that asks, and those of the turn before a follow-up."""
+
+    neighbour: float = 0.4
+    """What a message borrows of a term in the next one to it. Two away, it is half as much."""
+    answer: float = 0.35
+    """What it borrows on top of that from a question just before it."""
+    topic: float = 0.5
+    """What it gains for each term within eight messages."""
+
+    meaning: float = 0.6
+    """The nearest vector's score."""
+    speaker: float = 1.0
+    """The boost for the speaker whom the question names."""
+    date: float = 1.0
+    """The boost for messages from the days that the question names."""
+    substance: float = 0.15
+    """The preference for longer messages, and for those not about the listener."""
+    decay: float = 0.1
+    """What a memory loses when it has wholly faded."""
+
+    # Unasked, a match (1 for a word that only this message has, if the question has no other)
+    # must reach a bar that rises from the first of these to the second as the memory fades.
+    fresh_bar: float = 0.2
+    faded_bar: float = 0.5
+    mention_bar: float = 0.35
+    """The match from which a user's message counts as bringing a subject up again."""
