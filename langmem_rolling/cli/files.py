@@ -1,0 +1,105 @@
+"""The commands that move a memory in and out: import, export, sync and migrate."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from langmem_rolling.cli import options
+from langmem_rolling.cli.program import PARTLY_DONE
+from langmem_rolling.cli.terminal import counted, one_line, progress_bar, say, say_json, warn
+
+
+@click.command("import")
+@click.argument("path", type=click.Path(exists=True))
+@options.user("Whose conversations these are.", required=True)
+@options.embeddings
+@options.as_json
+@options.database
+def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, database: str) -> None:
+    """Bring in past conversations.
+
+    PATH is a ChatGPT or Claude data export (the ZIP, its folder or the JSON), a list of
+    OpenAI-format messages, or a .jsonl file from `export`. Only what is new is added.
+    """
+    from langmem_rolling.documents.importing import import_file
+    from langmem_rolling.flow import run
+
+    parts = options.open_memory(database, create=True, embeddings=embeddings)._parts
+    with progress_bar("Importing") as progress:
+        done = run(
+            import_file(parts.database, parts.settings, parts.recall, path, user_id, progress)
+        )
+    for skipped in done.skipped:
+        warn(f"Skipped {skipped.where}: {skipped.reason}")
+    if as_json:
+        say_json(asdict(done))
+    else:
+        others = {"revision": done.revised, "summary": done.summaries, "fact": done.facts}
+        also = "".join(f", {counted(count, noun)}" for noun, count in others.items() if count)
+        say(
+            f"Imported {counted(done.messages, 'message')} in {counted(done.threads, 'thread')}{also}."
+        )
+    if done.skipped:
+        raise click.exceptions.Exit(PARTLY_DONE)
+
+
+@click.command()
+@click.argument("path", type=click.Path(dir_okay=False))
+@options.user("Export all of this user's threads, and their facts.")
+@options.thread("Export this thread.")
+@options.database
+def export(path: str, user_id: str | None, thread_id: str | None, database: str) -> None:
+    """Write a user or a thread as a document.
+
+    PATH ends in .txt, .md or .pdf, or in .jsonl for a copy that `import` reads back whole.
+    """
+    if user_id is None and thread_id is None:
+        raise click.UsageError("Give --user or --thread.")
+    options.refuse_to_overwrite(database, path)
+    written = options.open_memory(database).export(path, user_id=user_id, thread_id=thread_id)
+    say(f"Wrote {one_line(str(written))}")
+
+
+@click.command()
+@options.vector_store("The store's id, or the name of one to find or create.", required=True)
+@options.upload_format
+@options.as_json
+@options.database
+def sync(as_json: bool, database: str, **store: Any) -> None:
+    """Bring an OpenAI vector store up to date.
+
+    Uploads what is new, of every user, and deletes what was erased. It reads OPENAI_API_KEY.
+    """
+    from langmem_rolling.flow import run
+
+    mirror = options.open_memory(database, **store)._parts.mirror
+    assert mirror is not None
+    with progress_bar("Syncing") as progress:
+        done = run(mirror.sync(progress))
+    if as_json:
+        say_json(asdict(done))
+    else:
+        say(f"Uploaded {counted(done.uploaded, 'file')} and deleted {done.deleted:,}.")
+    if done.indexing:
+        warn(f"The service is still indexing {counted(done.indexing, 'file')}.")
+    if done.failed:
+        warn(f"The service failed on {counted(done.failed, 'file')}. Sync again to retry.")
+        raise click.exceptions.Exit(PARTLY_DONE)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+def migrate(source: str, target: str) -> None:
+    """Copy a SQLite memory into PostgreSQL.
+
+    SOURCE is the file, which is left as it is. TARGET is the postgresql:// URL of a database or
+    schema with no memory in it. All is copied, or nothing.
+    """
+    from langmem_rolling.storage.transfer import transfer
+
+    with progress_bar("Copying") as progress:
+        done = transfer(source, target, progress)
+    counts = [counted(count, noun.removesuffix("s")) for noun, count in asdict(done).items()]
+    say(f"Copied {', '.join(counts)}.")

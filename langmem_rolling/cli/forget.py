@@ -1,0 +1,65 @@
+"""The `forget` command."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from langmem_rolling.cli import options
+from langmem_rolling.cli.program import PARTLY_DONE
+from langmem_rolling.cli.terminal import counted, say, warn
+
+if TYPE_CHECKING:
+    from langmem_rolling.types import Erased
+
+
+@click.command()
+@options.user("A user, with all their threads and facts.")
+@options.thread("A thread.")
+@click.option("--message", "message_id", metavar="ID", help="A message's id, or its address.")
+@click.option("--fact", "fact_id", metavar="ID", help="A fact.")
+@click.option("-y", "--yes", is_flag=True, help="Don't ask for confirmation.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be erased.")
+@options.vector_store("The OpenAI vector store to delete from too.")
+@options.database
+def forget(
+    yes: bool, dry_run: bool, vector_store: str | None, database: str, **given: str | None
+) -> None:
+    """Erase a user, a thread, a message or a fact.
+
+    The options narrow one another. This can't be undone, so it asks first, and without a
+    terminal it needs --yes.
+    """
+    from langmem_rolling.storage import uploads
+
+    ids = {name: value for name, value in given.items() if value is not None}
+    if not ids:
+        raise click.UsageError("Give --user, --thread, --message or --fact.")
+    if not (yes or dry_run or sys.stdin.isatty()):
+        raise click.UsageError("There is no terminal to confirm on, so pass --yes.")
+    memory = options.open_memory(database, vector_store=vector_store)
+    if dry_run or not yes:
+        doomed = _described(memory._parts.eraser.forget(dry_run=True, **ids))
+        if dry_run:
+            say(f"Would erase {doomed}.")
+            return
+        if not click.confirm(f"Erase {doomed} for good?", err=True):
+            raise click.ClickException("Nothing was erased.")
+    say(f"Erased {_described(memory.forget(**ids))}.")
+    with memory._parts.database.read() as session:
+        left = sum(upload.state == uploads.RETRACTED for upload in uploads.to_clear(session))
+    if left:
+        warn(f"A vector store still holds {counted(left, 'file')} of erased text. Run `sync`.")
+        raise click.exceptions.Exit(PARTLY_DONE)
+
+
+def _described(erased: "Erased") -> str:
+    if not erased:
+        raise click.ClickException("Nothing in the archive or the facts matches those ids.")
+    counts = {
+        "thread": erased.threads,
+        "message": erased.messages,
+        "summary": erased.summaries,
+        "fact": erased.facts,
+    }
+    return ", ".join(counted(count, noun) for noun, count in counts.items() if count)

@@ -1,0 +1,65 @@
+"""The `inspect` command: one page on what an agent remembers of a thread, and why."""
+
+import sys
+
+import click
+
+from langmem_rolling.cli import options
+from langmem_rolling.cli.terminal import one_line, say
+
+
+@click.command()
+@click.argument("thread_id", metavar="[THREAD]", required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="memory.html",
+    show_default=True,
+    help="The file to write, or - for standard output.",
+)
+@click.option(
+    "--max-tokens",
+    type=int,
+    metavar="N",
+    help="The agent's limit on the window, to draw. The database doesn't record it.",
+)
+@click.option(
+    "--last",
+    type=click.IntRange(1),
+    metavar="N",
+    default=5_000,
+    show_default=True,
+    help="Of the summarised messages, quote only the last N.",
+)
+@options.database
+def inspect(
+    thread_id: str | None, output: str, max_tokens: int | None, last: int, database: str
+) -> None:
+    """Write a page on what is remembered, and why.
+
+    One HTML file shows a thread's tokens with each compaction, its window now, each summary
+    beside the messages it replaced, and the user's facts. THREAD is the latest one by default.
+    """
+    from langmem_rolling.cli.inspection.page import render
+    from langmem_rolling.cli.inspection.report import read_report
+    from langmem_rolling.documents.paths import check_path, replacing
+    from langmem_rolling.storage.listing import list_threads
+
+    options.refuse_to_overwrite(database, output)
+    limit = {} if max_tokens is None else {"max_tokens": max_tokens}
+    parts = options.open_memory(database, **limit)._parts  # type: ignore[arg-type]
+    if thread_id is None:
+        with parts.database.read() as session:
+            if not (every := list_threads(session)):
+                raise click.ClickException("The memory has no thread yet.")
+        thread_id = every[0].thread_id
+    if (report := read_report(parts, thread_id, max_tokens, last)) is None:
+        raise options.no_such_thread(thread_id)
+    page = render(report).encode()
+    if output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    with replacing(check_path(output)) as file:
+        file.write(page)
+    say(f"Wrote {one_line(output)}")

@@ -1,0 +1,222 @@
+"""Reads all that the page shows of a thread. It calls no model, and writes nothing."""
+
+from bisect import bisect_left
+from collections import deque
+from dataclasses import dataclass, replace
+from datetime import datetime
+from operator import attrgetter
+
+from langmem_rolling.cli.inspection.chart import Curve, Said, trace
+from langmem_rolling.facts import standing
+from langmem_rolling.messages.digest import hash_text
+from langmem_rolling.messages.marks import is_pinned
+from langmem_rolling.messages.text import full_text, role_of
+from langmem_rolling.parts import Parts
+from langmem_rolling.storage import messages, summaries, threads
+from langmem_rolling.storage.facts import REF_PREFIX
+from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.summaries import Summary
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.types import Fact, Source
+from langmem_rolling.window import contents
+from langmem_rolling.window.draft import Draft, Frame
+from langmem_rolling.window.tokens import Counter
+
+MAX_CHARACTERS = 4_000
+MAX_SOURCES = 5
+
+_BATCH = 1_000
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A message as the page shows it."""
+
+    ref: str
+    thread: str
+    position: int
+    role: str
+    name: str | None
+    created_at: datetime
+    tokens: int
+    pinned: bool
+    text: str
+    omitted: int
+    """How many characters were left off its end."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A summary, and what it replaced."""
+
+    summary: Summary
+    tokens: int
+    replaced_tokens: int
+    replaced_messages: int
+    quotes: list[Quote]
+    merged_from: list[Summary]
+    merged_into: Summary | None
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A fact, with the first of its sources."""
+
+    fact: Fact
+    in_window: bool
+    quotes: list[Quote]
+
+
+@dataclass(frozen=True)
+class Report:
+    thread: Thread
+    now: datetime
+    limit: int | None
+    said: list[Said]
+    curve: Curve
+    tokens: int
+    """The window's size now, without recall."""
+    shares: dict[str, int]
+    prompt: list[Quote]
+    carried: list[Quote]
+    recent: list[Quote]
+    stretches: list[Stretch]
+    beliefs: list[Belief]
+
+
+def read_report(parts: Parts, name: str, limit: int | None, last: int) -> Report | None:
+    """Return the report on a thread, or None if it has no message."""
+    counter = parts.counter
+    with parts.database.read() as session:
+        thread = threads.find(session, name)
+    known = parts.facts.current(thread.user_id) if thread and thread.user_id else []
+    with parts.database.read() as session:
+        if (thread := threads.find(session, name)) is None:
+            return None
+        draft = _draft(session, parts, thread)
+        every = summaries.on_branch(session, thread)
+        summarised = max((summary.stop for summary in every), default=0)
+        said: list[Said] = []
+        quoted: deque[Quote] = deque(maxlen=last)
+        for start in range(0, thread.length, _BATCH):
+            for record in messages.branch(session, thread, start, start + _BATCH):
+                quote = _quote(record, name, counter)
+                said.append(Said(record.position, record.created_at, quote.tokens))
+                if record.position < summarised:
+                    quoted.append(quote)
+        held = {f"{REF_PREFIX}{fact.id}" for fact in draft.facts}
+        beliefs = [
+            Belief(fact, fact.id in held, _sources(session, fact.sources, counter))
+            for fact in known
+        ]
+    if not said:
+        return None
+    prompt, carried, recent = (
+        [_quote(record, name, counter) for record in records]
+        for records in (draft.contents.prompt, draft.contents.carried, draft.contents.recent)
+    )
+    facts = replace(draft.notes, summaries=()).size(counter)
+    shares = {
+        "prompt": sum(quote.tokens for quote in prompt),
+        "facts": facts,
+        "summaries": draft.notes.size(counter) - facts,
+        "carried": sum(quote.tokens for quote in carried),
+    }
+    shares["recent"] = max(0, draft.tokens - sum(shares.values()))
+    return Report(
+        thread,
+        parts.settings.now(),
+        limit,
+        said,
+        trace(said, every, draft.tokens),
+        draft.tokens,
+        shares,
+        prompt,
+        carried,
+        recent,
+        _stretches(every, said, list(quoted), counter),
+        beliefs,
+    )
+
+
+def _draft(session: Session, parts: Parts, thread: Thread) -> Draft:
+    frame = Frame(parts.settings, parts.counter, parts.limit())
+    draft = Draft(frame, contents.load(session, thread))
+    _, facts = standing.held(session, thread) if thread.user_id else (True, [])
+    if facts is None:
+        room, count = draft.budget.facts, parts.counter.text
+        facts = standing.strongest(session, thread.scope, parts.settings, room, count)
+    return replace(draft, facts=facts)
+
+
+def _quote(record: Record, thread: str, counter: Counter) -> Quote:
+    message = record.message
+    text = full_text(message)
+    return Quote(
+        record.ref,
+        thread,
+        record.position,
+        role_of(message),
+        message.name,
+        record.created_at,
+        counter.message(message),
+        is_pinned(message),
+        text[:MAX_CHARACTERS],
+        max(0, len(text) - MAX_CHARACTERS),
+    )
+
+
+def _sources(session: Session, sources: tuple[Source, ...], counter: Counter) -> list[Quote]:
+    quotes = []
+    for source in sources[:MAX_SOURCES]:
+        if thread := threads.find(session, source.thread_id):
+            if (row := messages.parse_ref(source.message_id)) is None:
+                links = messages.links_by(
+                    session, thread, "id_hash", [hash_text(source.message_id)]
+                )
+            else:
+                links = messages.links_by(session, thread, "id", [row])
+            ids = [link.id for link in links if link.active == messages.CURRENT]
+            records = messages.records(session, thread.scope, ids)
+            quotes += [_quote(record, thread.name, counter) for record in records]
+    return quotes
+
+
+def _stretches(
+    every: list[Summary], said: list[Said], quoted: list[Quote], counter: Counter
+) -> list[Stretch]:
+    """Return the summaries, oldest first, each merged one after those that it was made from."""
+    parents: dict[int, Summary] = {}
+    children: dict[int, list[Summary]] = {summary.id: [] for summary in every}
+    around: list[Summary] = []
+    for summary in sorted(every, key=lambda s: (s.start, -s.stop, -s.level)):
+        while around and around[-1].stop < summary.stop:
+            around.pop()
+        if around and around[-1].level > summary.level:
+            parents[summary.id] = around[-1]
+            children[around[-1].id].append(summary)
+        around.append(summary)
+
+    totals = [0]
+    for message in said:
+        totals.append(totals[-1] + message.tokens)
+    position = attrgetter("position")
+    stretches = []
+    for summary in sorted(every, key=lambda s: (s.stop, s.level)):
+        bounds = summary.start, summary.stop
+        first, end = (bisect_left(said, bound, key=position) for bound in bounds)
+        start, stop = (bisect_left(quoted, bound, key=position) for bound in bounds)
+        merged = children[summary.id]
+        stretches.append(
+            Stretch(
+                summary,
+                counter.text(summary.text or ""),
+                totals[end] - totals[first],
+                end - first,
+                [] if merged else quoted[start:stop],
+                merged,
+                parents.get(summary.id),
+            )
+        )
+    return stretches

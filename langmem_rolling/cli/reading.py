@@ -1,0 +1,151 @@
+"""The commands that list what a memory holds."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from langmem_rolling.cli import options
+from langmem_rolling.cli.terminal import say_entry, say_json, say_table, warn
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+
+_BATCH = 1_000
+
+
+@click.command()
+@options.user("Only this user's threads.")
+@options.as_json
+@options.database
+def threads(user_id: str | None, as_json: bool, database: str) -> None:
+    """List the threads, the latest first."""
+    from langmem_rolling.documents.pages.model import stamp
+    from langmem_rolling.storage.listing import list_threads
+
+    with options.open_memory(database)._parts.database.read() as session:
+        found = list_threads(session, user_id)
+    if as_json:
+        say_json([thread._asdict() for thread in found])
+    elif found:
+        rows = [(t.thread_id, t.user_id or "-", t.messages, stamp(t.last_at)) for t in found]
+        say_table(("THREAD", "USER", "MESSAGES", "LAST MESSAGE"), rows)
+    else:
+        warn("No threads.")
+
+
+@click.command()
+@click.argument("thread_id", metavar="THREAD")
+@click.option("-n", "--last", type=click.IntRange(1), metavar="N", help="Only the last N messages.")
+@options.as_json
+@options.database
+def history(thread_id: str, last: int | None, as_json: bool, database: str) -> None:
+    """Print a thread's messages, whole and in order.
+
+    Each has an address, such as archive:12, that `forget --message` takes.
+    """
+    from langmem_rolling.documents.pages.model import transcript
+    from langmem_rolling.storage import messages
+    from langmem_rolling.storage.threads import find
+
+    records: list[messages.Record] = []
+    with options.open_memory(database)._parts.database.read() as session:
+        if thread := find(session, thread_id):
+            for stop in range(thread.length, 0, -_BATCH):
+                records[:0] = messages.branch(session, thread, stop - _BATCH, stop)
+                if last and len(records) >= last:
+                    break
+    if not records:
+        raise options.no_such_thread(thread_id)
+    records = records[-last:] if last else records
+    if as_json:
+        say_json([_described(r.message, r.ref, r.created_at) for r in records])
+    else:
+        for record, entry in zip(records, transcript(records), strict=True):
+            say_entry(f"{record.ref} · {entry.label}", entry.text)
+
+
+@click.command()
+@click.argument("query", nargs=-1, required=True)
+@options.user("Search all of this user's threads.")
+@options.thread("Search this thread.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    default=10,
+    show_default=True,
+    help="The most messages to print.",
+)
+@options.as_json
+@options.database
+def search(
+    query: tuple[str, ...],
+    user_id: str | None,
+    thread_id: str | None,
+    limit: int,
+    as_json: bool,
+    database: str,
+) -> None:
+    """Find messages by keyword, best first.
+
+    Give --user, --thread or both. A search doesn't strengthen what it finds.
+    """
+    from langmem_rolling.documents.pages.model import stamp
+    from langmem_rolling.messages.text import full_text, role_of
+
+    if user_id is None and thread_id is None:
+        raise click.UsageError("Give --user or --thread.")
+    memory = options.open_memory(database)
+    hits = memory.search(" ".join(query), user_id=user_id, thread_id=thread_id, limit=limit)
+    if as_json:
+        found = [
+            {"thread_id": hit.thread_id, "score": hit.score, "strength": hit.strength}
+            | _described(hit.message, hit.ref, hit.created_at)
+            for hit in hits
+        ]
+        say_json(found)
+    elif hits:
+        for hit in hits:
+            label = f"{hit.ref} · {stamp(hit.created_at)} · {role_of(hit.message)}"
+            say_entry(f"{label} · thread {hit.thread_id}", hit.excerpt or full_text(hit.message))
+    else:
+        warn("Nothing found.")
+
+
+@click.command()
+@options.user("Whose facts to list.", required=True)
+@options.as_json
+@options.database
+def facts(user_id: str, as_json: bool, database: str) -> None:
+    """List what is known about a user.
+
+    With --json, each fact has its sources and the facts that it superseded.
+    """
+    found = options.open_memory(database).facts(user_id)
+    if as_json:
+        say_json([asdict(fact) for fact in found])
+    elif found:
+        rows = [
+            (f.id, "stated" if f.stated else f"{f.strength:.2f}", f.valid_from.date(), f.text)
+            for f in found
+        ]
+        say_table(("ID", "STRENGTH", "SINCE", "FACT"), rows)
+    else:
+        warn("No facts.")
+
+
+def _described(message: "BaseMessage", ref: str, created_at: datetime) -> dict[str, Any]:
+    from langmem_rolling.messages.text import content_text, role_of, tool_calls_of
+
+    return {
+        "ref": ref,
+        "id": message.id,
+        "created_at": created_at,
+        "role": role_of(message),
+        "name": message.name,
+        "content": content_text(message),
+        "tool_calls": list(tool_calls_of(message)),
+    }
