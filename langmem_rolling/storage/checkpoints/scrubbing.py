@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.digest import digest_of, hash_text
+from langmem_rolling.messages.marks import MEMORY_OPENING
 from langmem_rolling.messages.parse import parse_message
 from langmem_rolling.storage.checkpoints import blobs, forms, tables
 from langmem_rolling.storage.checkpoints.blobs import Instance
@@ -17,6 +18,7 @@ _QUOTABLE_BYTES = 8
 """A shorter text, such as "no", is taken for a copy only where it is a whole value."""
 _STRUCTURE = frozenset({"type", "role", "id", "tool_call_id", "name", "jump_to", "mime_type"})
 _LANGGRAPHS_METADATA = frozenset({"source", "parents", "run_id"})
+_NOTES_TAG = b"<memory>"
 _ROUTING = ("branch:", "join:", "jump_to")
 
 
@@ -45,7 +47,7 @@ class Scrubber:
 
     def blob(self, channel: str, form: str, blob: bytes) -> bytes:
         """Return a blob as it is to be stored from now on."""
-        if not (self.ids or self._texts or self._digests or forms.OURS_KEY.encode() in blob):
+        if not (self.ids or self._texts or self._digests or _NOTES_TAG in blob):
             return blob
         return blobs.rewritten(form, blob, lambda data: self._channel(channel, data))
 
@@ -116,9 +118,11 @@ class Scrubber:
         return data if digest in self._staying_digests else self._any(data)
 
     def _message(self, fields: dict[Any, Any]) -> dict[Any, Any]:
-        key, marks = blobs.as_text(fields.get("id")), fields.get("additional_kwargs")
-        if key in self.ids or (isinstance(marks, dict) and forms.OURS_KEY in marks):
+        key = blobs.as_text(fields.get("id"))
+        if key in self.ids:
             return forms.stub(fields)
+        if _is_notes(fields):
+            return fields | {"content": MEMORY_OPENING + "</memory>"}
         if key and hash_text(key) in self._staying_ids:
             return fields
         if not key and (digest := _digest(fields)) in self._digests:
@@ -152,6 +156,12 @@ def _texts(data: Any) -> Iterator[str]:
     elif isinstance(data, dict):
         is_framed = "type" in data or "args" in data
         yield from _texts([v for k, v in data.items() if not (is_framed and k in _STRUCTURE)])
+
+
+def _is_notes(fields: dict[Any, Any]) -> bool:
+    marks = fields.get("additional_kwargs") or ()
+    is_ours = fields.get("role") == "system" or forms.OURS_KEY in marks
+    return is_ours and (blobs.as_text(fields.get("content")) or "").startswith(MEMORY_OPENING)
 
 
 def _is_quotable(text: str) -> bool:

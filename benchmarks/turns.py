@@ -1,0 +1,180 @@
+"""What a turn costs in CPU, disk and memory as a conversation grows.
+
+    python -m benchmarks.turns [--turns 100 200 1000 10000]
+
+Each contender has a process of its own, so that its CPU time and its memory are its alone.
+They take turns one by one, so that the machine's drift falls on all alike.
+"""
+
+import argparse
+import multiprocessing
+import random
+import resource
+import sqlite3
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import accumulate, product
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from langmem_rolling import RollingMemory
+
+LIMIT = 4_000
+MESSAGE_CHARACTERS = 150
+SUMMARY_CHARACTERS = 600
+
+FLOOR, PEER, OURS = "floor", "SummarizationMiddleware", "ours"
+ALONE, UNTRIMMED = "our checkpointer alone", "ours, trim=False"
+
+_COMMON = "the and to of a in that it is was for on with you have this we at be but".split()
+
+
+def texts(seed: int, characters: int) -> Iterator[str]:
+    """Yield prose in which a few words are frequent and most are rare, so that recall has work."""
+    syllables = [consonant + vowel for consonant, vowel in product("bdfgklmnprstv", "aeiou")]
+    rare = ["".join(parts) for parts in product(syllables, syllables, "lnrt")]
+    random.Random(0).shuffle(rare)
+    words = _COMMON + rare
+    weights = list(accumulate(1 / (rank + 2) for rank in range(len(words))))
+    chance = random.Random(seed)
+    while True:
+        chosen = chance.choices(words, cum_weights=weights, k=characters // 2)
+        yield " ".join(chosen)[: characters - 1] + "."
+
+
+class Scripted(BaseChatModel):
+    """Answers at once, so that all the time measured is spent around the model."""
+
+    replies: Any
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def _generate(self, messages: Any, *args: Any, **kwargs: Any) -> ChatResult:
+        asks_for_facts = "JSON" in messages[0].text
+        text = '{"facts": []}' if asks_for_facts else next(self.replies)
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(text))])
+
+
+def build(name: str, path: Path, stack: ExitStack) -> Callable[[int, str], object]:
+    """Return a function that takes one turn with the contender's agent."""
+    model = Scripted(replies=texts(1, MESSAGE_CHARACTERS))
+    writer = Scripted(replies=texts(2, SUMMARY_CHARACTERS))
+    middleware: list[Any]
+    if name in (FLOOR, PEER):
+        saver: Any = stack.enter_context(SqliteSaver.from_conn_string(str(path)))
+        middleware = [SummarizationMiddleware(writer, trigger=("tokens", LIMIT))]
+    else:
+        memory = stack.enter_context(RollingMemory(writer, database=path, max_tokens=LIMIT))
+        saver, middleware = memory.checkpointer(trim=name != UNTRIMMED), [memory.middleware()]
+    agent = create_agent(
+        model, middleware=[] if name in (FLOOR, ALONE) else middleware, checkpointer=saver
+    )
+
+    def turn(number: int, text: str) -> object:
+        thread = f"chat-{number if name == FLOOR else 0}"
+        config = {"configurable": {"thread_id": thread, "user_id": "ming"}}
+        return agent.invoke({"messages": [{"role": "user", "content": text}]}, config)
+
+    return turn
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A contender's figures at one turn."""
+
+    cpu_ms: float
+    disk_mb: float
+    memory_mb: float
+
+
+def contend(name: str, path: Path, pipe: Connection) -> None:
+    """Take a turn whenever told to, and answer with a reading when one is asked for."""
+    with ExitStack() as stack:
+        turn, questions, seconds = build(name, path, stack), texts(3, MESSAGE_CHARACTERS), []
+        while (wants_reading := pipe.recv()) is not None:
+            question, started = next(questions), time.process_time()
+            turn(len(seconds), question)
+            seconds.append(time.process_time() - started)
+            pipe.send(_reading(path, seconds) if wants_reading else None)
+
+
+def _reading(path: Path, seconds: list[float]) -> Reading:
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    # A mean, so that the turns which compress count. The first ones are still warming up.
+    recent = seconds[-max(min(100, len(seconds) * 3 // 4), len(seconds) // 10, 1) :]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    return Reading(1000 * fmean(recent), path.stat().st_size / 1e6, peak / 1e6)
+
+
+def measure(names: list[str], marks: list[int]) -> dict[int, dict[str, Reading]]:
+    """Return each contender's reading at each of the marked turns."""
+    readings: dict[int, dict[str, Reading]] = {mark: {} for mark in marks}
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        workers = {}
+        for at, name in enumerate(names):
+            near, far = context.Pipe()
+            arguments = (name, Path(folder, f"{at}.db"), far)
+            workers[name] = near, context.Process(target=contend, args=arguments, daemon=True)
+            workers[name][1].start()
+            far.close()
+        for number in range(1, max(marks) + 1):
+            for name, (pipe, _) in workers.items():
+                pipe.send(number in readings)
+                if reading := pipe.recv():
+                    readings[number][name] = reading
+        for pipe, process in workers.values():
+            pipe.send(None)
+            process.join()
+    return readings
+
+
+def report(readings: dict[int, dict[str, Reading]], names: list[str]) -> None:
+    for title, field, digits in (
+        ("CPU per turn, ms", "cpu_ms", 1),
+        ("Disk, MB", "disk_mb", 1),
+        ("Peak memory of the process, MB", "memory_mb", 0),
+    ):
+        print(f"\n### {title}\n\n| turn | {' | '.join(names)} | {OURS} ÷ {PEER} |")
+        print("| ---: " * (len(names) + 2) + "|")
+        for mark, row in readings.items():
+            values = {name: getattr(row[name], field) for name in names}
+            cells = " | ".join(f"{value:,.{digits}f}" for value in values.values())
+            print(f"| {mark:,} | {cells} | {values[OURS] / values[PEER]:.2f} |")
+    if 200 in readings and (last := max(readings)) > 200:
+        growth = {name: readings[last][name].cpu_ms / readings[200][name].cpu_ms for name in names}
+        print(
+            f"\nOur CPU per turn at turn {last:,} is {growth[OURS]:.2f} times that at turn 200. "
+            f"The floor's, which shows the machine's drift, is {growth[FLOOR]:.2f} times."
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", nargs="?", help="not used: the messages are generated")
+    parser.add_argument("--turns", nargs="+", type=int, default=[100, 200, 1_000])
+    parser.add_argument("--variants", action="store_true", help=f"add {ALONE}, and {UNTRIMMED}")
+    options = parser.parse_args()
+    names = [FLOOR, PEER, OURS, *([ALONE, UNTRIMMED] if options.variants else [])]
+    report(measure(names, sorted(set(options.turns))), names)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""What LangGraph's private conventions tell of a run and its checkpoints, all in one place.
+
+Where they have changed, each answer is the safe one: not a run, and not finished.
+"""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.constants import START
+from langgraph.runtime import Runtime
+
+_RUNTIME, _TASK_ID, _SENDS = "__pregel_runtime", "__pregel_task_id", "__pregel_tasks"
+# LangGraph keeps keys with this prefix out of metadata and streams.
+_REWOUND = "__pregel_langmem_rolling_rewound"
+_EDGE, _JOIN = "branch:", "join:"
+
+
+def runtime_of(config: RunnableConfig) -> Runtime[Any] | None:
+    """Return the runtime if a graph's run is calling, and None for a read, even from a node."""
+    configurable = config.get("configurable", {})
+    runtime = configurable.get(_RUNTIME)
+    return runtime if isinstance(runtime, Runtime) and _TASK_ID not in configurable else None
+
+
+def is_root(config: RunnableConfig) -> bool:
+    return not config["configurable"].get("checkpoint_ns")
+
+
+def is_addressed(config: RunnableConfig) -> bool:
+    """Tell whether the caller names a checkpoint, as time travel does."""
+    return bool(config["configurable"].get("checkpoint_id"))
+
+
+def rewound(found: CheckpointTuple) -> CheckpointTuple:
+    """Mark where a run starts. LangGraph hands the mark back with each checkpoint of that run."""
+    return found._replace(config={"configurable": found.config["configurable"] | {_REWOUND: True}})
+
+
+def was_rewound(config: RunnableConfig) -> bool:
+    return _REWOUND in config["configurable"]
+
+
+def is_finished(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> bool:
+    """Tell whether a state graph has no node left to run at this checkpoint."""
+    values, source = checkpoint["channel_values"], metadata.get("source")
+    if source == "input" or START in values or values.get(_SENDS):
+        return False
+    # Any channel may set off a node of a bare Pregel graph.
+    channels = checkpoint["channel_versions"]
+    if source == "loop" and not any(name.startswith((START, _EDGE)) for name in channels):
+        return False
+    return not any(_sets_off_a_node(channel, value) for channel, value in values.items())
+
+
+def _sets_off_a_node(channel: str, value: Any) -> bool:
+    if not channel.startswith(_JOIN):
+        return channel.startswith(_EDGE)
+    # The channel is named "join:a+b:c", and holds those of a and b that have run.
+    arrived = value[0] if isinstance(value, list | tuple) and len(value) == 2 else value
+    awaited = channel.removeprefix(_JOIN).rpartition(":")[0]
+    return not isinstance(arrived, set) or len("+".join(arrived)) >= len(awaited)

@@ -1,0 +1,257 @@
+"""What the checkpointer does between turns: archive at a turn's end, and trim before the next."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from operator import is_
+from typing import TypeVar
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+
+from langmem_rolling.archive.threads import check_id, check_owner, open_thread
+from langmem_rolling.archive.writing import Intent, take
+from langmem_rolling.errors import InvalidInputError, StorageError, WindowTooSmallError
+from langmem_rolling.flow import Flow
+from langmem_rolling.graph.builder import Graph
+from langmem_rolling.graph.caller import identify
+from langmem_rolling.graph.request import Request
+from langmem_rolling.graph.run import prepare
+from langmem_rolling.integrations.checkpointer import channel, progress
+from langmem_rolling.integrations.checkpointer.savers import Saver, ask
+from langmem_rolling.integrations.checkpointer.view import Reading, View
+from langmem_rolling.parts import Parts
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.window.budget import COMPRESS_AT
+from langmem_rolling.window.draft import Frame
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Turns:
+    """Loads and saves checkpoints through a saver, and keeps the archive in step with them."""
+
+    def __init__(self, parts: Parts, graph: Graph, trim: bool) -> None:
+        self._parts, self._graph, self._trim = parts, graph, trim
+        # With max_tokens="model", it may be that only the middleware learns the limit.
+        self._frame = Frame(parts.settings, parts.counter, 0)
+        with suppress(InvalidInputError):
+            self._frame = replace(self._frame, limit=parts.limit())
+
+    def load(self, saver: Saver, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
+        """Return a checkpoint as the graph is to see it. Only a run may cause any work."""
+        found: CheckpointTuple | None = yield from ask(saver, "get_tuple", config)
+        if not progress.is_root(config):
+            return found
+        request, is_run = _request(config), progress.runtime_of(config) is not None
+        with _sparing_the_turn(request):
+            thread = self._thread(request, create=is_run)
+            if thread and found and found.checkpoint["channel_versions"]:
+                found = yield from self._continued(saver, config, found, thread, request)
+            elif is_run and thread and not progress.is_addressed(config):
+                found = yield from self._opened(saver, config, found, thread, request)
+        return (
+            progress.rewound(found) if found and is_run and progress.is_addressed(config) else found
+        )
+
+    def latest(self, saver: Saver, config: RunnableConfig | None) -> Flow[CheckpointTuple | None]:
+        """Return what `get_state` gives for the thread whose history is asked for."""
+        if not config or not progress.is_root(config):
+            return None
+        given = config["configurable"]
+        where = {key: given[key] for key in given.keys() & {"thread_id", "user_id"}}
+        return (yield from self.load(saver, {"configurable": where | {"checkpoint_ns": ""}}))
+
+    def save(
+        self,
+        saver: Saver,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Flow[RunnableConfig]:
+        """Store a checkpoint. Only a finished turn is archived, since it has passed redaction."""
+        saved: RunnableConfig = yield from ask(
+            saver, "put", config, checkpoint, metadata, new_versions
+        )
+        is_edit = metadata.get("source") != "loop"
+        if not progress.is_root(config) or (is_edit and progress.runtime_of(config)):
+            return saved
+        is_finished = progress.is_finished(checkpoint, metadata)
+        if is_finished or is_edit:
+            request = _request(config)
+            with _sparing_the_turn(request):
+                # An erasure finds a user's checkpoints by their threads in the archive.
+                thread = self._thread(request, create=True)
+                if thread and is_finished:
+                    stored = CheckpointTuple(saved, checkpoint, metadata)
+                    yield from self._finish(saver, config, stored, thread, request)
+        return saved
+
+    def _finish(
+        self,
+        saver: Saver,
+        config: RunnableConfig,
+        stored: CheckpointTuple,
+        thread: Thread,
+        request: Request,
+    ) -> Flow[None]:
+        if thread.epoch and isinstance(saver, DatabaseSaver):
+            # The run may still hold what was erased while it ran. What it stored doesn't.
+            stored = saver.get_tuple(stored.config) or stored
+        _, messages = yield from channel.read(saver, stored)
+        is_edit = progress.runtime_of(config) is None
+        if not messages:
+            return
+        # The middleware, if there is one, has done all this already.
+        if is_edit or self._read(thread, messages, lambda reading: reading.place) != "head":
+            intent: Intent = "rewind" if progress.was_rewound(config) else "unknown"
+            request = replace(request, messages=messages, intent=intent)
+            yield from self._archive(request, config, compress=not is_edit)
+
+    def _continued(
+        self,
+        saver: Saver,
+        config: RunnableConfig,
+        found: CheckpointTuple,
+        thread: Thread,
+        request: Request,
+    ) -> Flow[CheckpointTuple]:
+        is_run = progress.runtime_of(config) is not None
+        is_between_turns = not found.pending_writes and progress.is_finished(
+            found.checkpoint, found.metadata
+        )
+        may_hold_erased = is_run and thread.scope_epoch and not isinstance(saver, DatabaseSaver)
+        if not (is_between_turns or may_hold_erased):
+            return found
+        items, messages = yield from channel.read(saver, found)
+        if not messages:
+            return found
+        if not is_between_turns:
+            shown = self._read(thread, messages, lambda reading: reading.mended(self._frame))
+        elif is_run:
+            shown = yield from self._start(config, thread, replace(request, messages=messages))
+        else:
+            shown = self._view(thread, messages).messages
+        if len(shown) == len(messages) and all(map(is_, shown, messages)):
+            return found
+        return channel.replaced(found, channel.in_form(shown, messages, items))
+
+    def _start(
+        self, config: RunnableConfig, thread: Thread, request: Request
+    ) -> Flow[list[BaseMessage]]:
+        """Return the list that a turn starts from. As a rule the last has left nothing to do."""
+        messages = list(request.messages)
+        view = self._view(thread, messages)
+        if view.place == "unknown" or (view.place == "behind" and progress.is_addressed(config)):
+            yield from self._archive(request, config)
+        elif view.is_stale or self._is_over(view.messages):
+            yield from self._archive(replace(request, messages=()), config)
+        else:
+            return view.messages
+        view = self._view(thread, messages)
+        if view.place == "head" and self._is_over(view.messages):
+            # The rest is room for the prompt and the question, which we aren't shown.
+            frame = replace(self._frame, limit=int(self._frame.limit * COMPRESS_AT))
+            with suppress(WindowTooSmallError):
+                return self._read(thread, messages, lambda reading: reading.cut(frame))
+        return view.messages
+
+    def _opened(
+        self,
+        saver: Saver,
+        config: RunnableConfig,
+        found: CheckpointTuple | None,
+        thread: Thread,
+        request: Request,
+    ) -> Flow[CheckpointTuple | None]:
+        """Open a state with its user's facts, and with what the archive has of the thread."""
+        if not (thread.length or (self._trim and thread.user_id)):
+            return found
+        messages = self._read(thread, [], lambda reading: reading.archived(trim=self._trim))
+        shown = yield from self._start(config, thread, replace(request, messages=messages))
+        if not shown:
+            return found
+        with self._parts.database.read() as session:
+            others = [t for t in threads.in_scope(session, thread.scope) if t.id != thread.id]
+        for other in others[-1:]:
+            # Only an earlier thread can tell in what form this graph keeps its messages.
+            where: RunnableConfig = {"configurable": {"thread_id": other.name, "checkpoint_ns": ""}}
+            if earlier := (yield from ask(saver, "get_tuple", where)):
+                items, messages = yield from channel.read(saver, earlier)
+                if items and not messages:
+                    return found
+                shown = channel.in_form(shown, [], items)
+        return channel.replaced(found or (yield from channel.put_empty(saver, config)), shown)
+
+    def _archive(
+        self, request: Request, config: RunnableConfig, compress: bool = True
+    ) -> Flow[None]:
+        settings = self._parts.settings
+        if compress and self._trim and self._frame.limit:
+            callbacks = config.get("callbacks")
+            graph = self._graph.with_config(callbacks=callbacks) if callbacks else self._graph
+            # By then the messages are stored, and the state can only be left as large as it is.
+            with suppress(WindowTooSmallError):
+                yield from prepare(graph, request)
+        elif request.messages:
+            times = [settings.now()] * len(request.messages)
+            with self._parts.database.write() as session:
+                thread = open_thread(session, request.thread_id or "", request.user_id)
+                take(session, thread, request.messages, times, settings.keep_last, request.intent)
+
+    def _thread(self, request: Request, *, create: bool) -> Thread | None:
+        name, user_id = request.thread_id or "", request.user_id
+        with self._parts.database.read() as session:
+            thread = threads.find(session, name)
+        if create and (thread is None or (user_id and not thread.user_id)):
+            with self._parts.database.write() as session:
+                return open_thread(session, name, user_id)
+        if thread:
+            check_owner(thread, user_id)
+        return thread
+
+    def _view(self, thread: Thread, messages: list[BaseMessage]) -> View:
+        if self._trim:
+            return self._read(thread, messages, lambda reading: reading.trimmed(self._frame))
+        return self._read(thread, messages, Reading.whole)
+
+    def _read(self, thread: Thread, messages: list[BaseMessage], look: Callable[[Reading], T]) -> T:
+        with self._parts.database.read() as session:
+            return look(Reading(session, threads.get(session, thread.id), messages))
+
+    def _is_over(self, messages: Sequence[BaseMessage]) -> bool:
+        limit = self._frame.limit
+        return self._trim and 0 < limit < sum(map(self._frame.counter.message, messages))
+
+
+def _request(config: RunnableConfig) -> Request:
+    runtime = progress.runtime_of(config)
+    caller = identify(config, runtime and runtime.context)
+    name = check_id("thread_id", caller.thread_id)
+    emit = runtime.stream_writer if runtime else None
+    return Request((), name, caller.user_id, recall=False, emit=emit)
+
+
+@contextmanager
+def _sparing_the_turn(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except (StorageError, InvalidInputError) as error:
+        logger.warning(
+            "The thread %r can't be archived, so its state is left whole and the next turn will "
+            "try again: %s",
+            request.thread_id,
+            error,
+        )
