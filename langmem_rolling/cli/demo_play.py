@@ -3,7 +3,7 @@
 import re
 import textwrap
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,7 @@ def _play_one(script: dict[str, Any], memory: RollingMemory, model: Any) -> None
         tokens = REPLY_PRIMING + sum(map(counter.message, observer.window))
         bar = "#" * round(_BAR * tokens / LIMIT)
         note = "" if summary == observer.fenced("summary") else "  <- compressed"
+        note += "  + recall" if observer.fenced("recalled") else ""
         summary = observer.fenced("summary")
         say(f"{number:>4}  {bar:.<{_BAR}} {tokens:>3}  {_opening(said)}{note}")
 
@@ -94,7 +95,8 @@ def _play_one(script: dict[str, Any], memory: RollingMemory, model: Any) -> None
     say(f"\nThe archive holds all {len(history)} messages, {size:,} tokens, word for word.")
 
 
-def _quote_recalled(observer: _Observer) -> Any:
+def _quote_recalled(observer: _Observer) -> Iterator[str]:
+    """Yield the last reply. As a generator, it reads the window only when its turn comes."""
     lines = re.findall(r"^\[.*?\] user: (.*)", observer.fenced("recalled"), re.MULTILINE)
     yield " ".join(f'"{line}"' for line in lines) or "(nothing was recalled)"
 

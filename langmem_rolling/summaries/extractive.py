@@ -22,7 +22,9 @@ _TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]{{2,}}|\d)")
 _DENSE = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(
     r"(?<=[.!?؟।۔])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.)(?<!\bProf\.)"
-    r"(?<!^\d\.)(?<!\.[a-z]\.)\s+|(?<=[。！？])(?![。！？」』”）])"
+    r"(?<!^\d\.)(?<!\.[a-z]\.)"
+    # A sentence about "he" or "she" stays with the one that says who that is.
+    r"\s+(?!(?:[Ss]?[Hh]e|His|Her)\b)|(?<=[。！？])(?![。！？」』”）他她])"
 )
 _PAUSE = re.compile(r".*[,;:，；：、]|.*\s", re.DOTALL)
 _LABEL = re.compile(rf"(?:[-*•] )?(?:({'|'.join([*_SPEAKERS.values(), _TOOLS])}): )?")
@@ -41,6 +43,7 @@ _FIRST_PERSON = re.compile(
     r"|я|мо[йяёеи]|меня|tôi|saya|أنا|मैं|मेर)\b|[我私僕俺]|저는|나는|제 |내 |ฉัน|ผม",
     re.IGNORECASE,
 )
+_IDENTITY = re.compile(r"(?i:my name|call me)\b|\bI(?:'m| am) [A-Z]|我[叫姓]|我的名字|と申します")
 _LASTING = re.compile(
     r"\b(?:my \w+(?:'s \w+| \w+)? (?:is|are|was)|i(?:'m| am) an?|call me|named|called|allergic|born"
     r"|i (?:live|work|moved|own|have an?|prefer|hate|love|need|want|can't|cannot)|favou?rite"
@@ -157,13 +160,14 @@ def _best_first(sentences: Sequence[_Sentence]) -> Iterator[int]:
 
 
 def _worth(sentence: _Sentence) -> float:
-    text = sentence.text
+    text = sentence.text.replace("’", "'")
     names = len(_NAME.findall(text))
     if _DENSE.search(text):
         names += len(_FOREIGN_NAME.findall(text))
     worth = 1 + 1.5 * min(names, 2) + 2 * min(len(_NUMBER.findall(text)), 2)
     if sentence.speaker == "User":
         worth += 1.5 * bool(_FIRST_PERSON.search(text)) + 3 * bool(_LASTING.search(text))
+        worth += 4 * bool(_IDENTITY.search(text))
     elif not sentence.speaker:
         worth += 3  # a model has already judged it worth keeping
     if text.endswith(("?", "？", "؟")):

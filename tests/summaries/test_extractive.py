@@ -49,6 +49,17 @@ def test_sentences_keep_their_order_and_their_speakers():
     )
 
 
+def test_a_pronoun_keeps_the_sentence_that_explains_it():
+    detail = "A friend is coming too. She is allergic to walnuts."
+    assert extract(among(ENGLISH, detail), 22, estimate) == f"User: {detail}"
+
+
+@pytest.mark.parametrize("name", ["你好，我叫怡君。", "Hello, I’m Nora."])
+def test_the_users_name_comes_first(name):
+    lines = [("user", name), ("user", "預算是120元。"), ("user", "The budget is 240.")]
+    assert extract(lines, estimate(f"User: {name}") + 2, estimate) == f"User: {name}"
+
+
 def test_a_correction_is_kept_after_what_it_corrects():
     said = ["Book room 12.", "Book room 14.", "Book room 12."]
     summary = extract([("user", text) for text in said], 100, estimate)
