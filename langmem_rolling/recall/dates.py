@@ -181,6 +181,7 @@ _HAN_MONTH = r"(?P<m>\d\d?|十[一二]?|[一二三四五六七八九]) ?[月월]
 _HAN_DAY = r"(?: ?(?P<d>\d\d?|[一二三四五六七八九十]{1,3}) ?[日号일])?"
 _SEASON = f"(?P<s>{'|'.join(_SEASONS)})"
 _PREPOSITION = r"\b(?:in|during|of|since|from|last|early|late|mid)[ -]"
+_LATEST = r"(?:past|the last|last(?= \S+ (?:day|week|month|year)s))"
 _SPAN = "(day|weekend|week|month|year)s?"
 
 # A cue is a quick test that spares most texts most of the patterns. Longer forms come first.
@@ -197,7 +198,7 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     (" ago", rf"\b{_COUNT} {_SPAN} ago\b", _ago),
     (
         "ast ",
-        rf"\b(?:past|the last|last(?= \S+ (?:day|week|month|year)s)) (?:{_COUNT} )?{_SPAN}\b(?! of)",
+        rf"\b{_LATEST} (?:{_COUNT} )?{_SPAN}\b(?! of)",
         _past,
     ),
     (

@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from langmem_rolling.archive.threads import check_owner
-from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.flow import Flow
 from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import terms
@@ -63,10 +62,6 @@ class Recall:
         until: datetime | None = None,
     ) -> Flow[list[Hit]]:
         """Return the best messages of a thread, or else of a user, from `since` up to `until`."""
-        if not isinstance(query, str):
-            raise InvalidInputError(f"query must be a string, not {type(query).__name__}.")
-        if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
-            raise InvalidInputError(f"limit must be a whole number of at least 1, not {limit!r}.")
         question = read_question(query, self._settings.now(), self.weights)
         with self._database.read() as session:
             scope, bounds = _locate(session, user_id, thread_id)
@@ -125,7 +120,7 @@ class Recall:
 
     def catch_up(self, scope: int) -> Flow[None]:
         """Embed all that lacks vectors. If the embedder fails, the rest waits for the next time."""
-        if self._meaning:
+        if self._meaning and not self._meaning.hanging:
             yield from self._meaning.embed(scope, "", math.inf)
 
     def drop_caches(self) -> None:
@@ -181,9 +176,7 @@ def _locate(
     session: Session, user_id: str | None, thread_id: str | None
 ) -> tuple[int | None, Bounds]:
     if thread_id is None:
-        if user_id is None:
-            raise InvalidInputError("Say whose memory to search: pass user_id, thread_id or both.")
-        return threads.find_scope(session, user_id), EVERYWHERE
+        return None if user_id is None else threads.find_scope(session, user_id), EVERYWHERE
     if (thread := threads.find(session, thread_id)) is None:
         return None, EVERYWHERE
     check_owner(thread, user_id)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from langmem_rolling.messages.text import content_text, full_text, role_of
+from langmem_rolling.messages.text import full_text, role_of
 from langmem_rolling.recall.terms import keys
 from langmem_rolling.recall.traits import speaker_of, traits_of
 from langmem_rolling.storage import entries, postings, threads
@@ -15,9 +15,7 @@ from langmem_rolling.storage.places import place_of
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.vectors import vectors_for
 
-SEARCH_TOOL, READ_TOOL = "search_memory", "read_memory"
-
-_OWN_TOOLS = (SEARCH_TOOL, READ_TOOL)
+_OWN_TOOLS = ("search_memory", "read_memory", "remember_fact", "forget_fact")
 # A longer message counts as one of this many terms.
 _LONGEST = 1_000
 
@@ -52,10 +50,12 @@ def recallable_text(message: BaseMessage) -> str:
     # A search of the memory that was itself remembered would crowd out what it found.
     if role == "system" or (role == "tool" and message.name in _OWN_TOOLS):
         return ""
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    if calls and all(call["name"] in _OWN_TOOLS for call in calls):
-        return content_text(message).strip()
-    return full_text(message).strip()
+    if isinstance(message, AIMessage) and message.tool_calls:
+        others = [call for call in message.tool_calls if call["name"] not in _OWN_TOOLS]
+        message = message.model_copy(update={"tool_calls": others})
+    text = full_text(message).strip()
+    # In OpenAI's format a tool's result has no name.
+    return "" if role == "tool" and text.startswith("<recalled>\n") else text
 
 
 def _entry(record: Record, text: str, length: int) -> Entry:

@@ -1,6 +1,9 @@
 """Writes recalled messages for a prompt: fenced, dated and attributed."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.text import fence, full_text, role_of
 from langmem_rolling.types import Hit
@@ -21,11 +24,11 @@ def render(hits: Sequence[Hit], budget: int, count: Callable[[str], int]) -> tup
     chosen: list[tuple[Hit, str]] = []
     for hit in hits:
         excerpt = hit.excerpt or full_text(hit.message)
-        cost = count(text := line(hit, excerpt)) + 1
+        cost = count(text := _line(hit, excerpt)) + 1
         # The best hit is worth having in part.
         while cost > room and not chosen and len(excerpt) > _SHORTEST_CUT:
             excerpt = _shortened(excerpt)
-            cost = count(text := line(hit, excerpt)) + 1
+            cost = count(text := _line(hit, excerpt)) + 1
         if cost <= room:
             chosen.append((hit, text))
             room -= cost
@@ -38,13 +41,20 @@ def render(hits: Sequence[Hit], budget: int, count: Callable[[str], int]) -> tup
     return "", []
 
 
-def line(hit: Hit, text: str) -> str:
-    """Return one message's text under its date, address and speaker."""
-    name = " ".join((hit.message.name or "").split())[:_LONGEST_NAME]
-    speaker = role_of(hit.message) + (f" ({name})" if name else "")
-    label = " ".join(filter(None, [hit.created_at.date().isoformat(), hit.ref]))
-    # Indented, a line of the text can't pass for another message.
-    return f"[{label}] {speaker}: " + "\n  ".join(text.splitlines())
+def heading(message: BaseMessage, created_at: datetime, ref: str) -> str:
+    """Return the date, address and speaker that stand before a message's text."""
+    name = " ".join((message.name or "").split())[:_LONGEST_NAME]
+    label = " ".join(filter(None, [created_at.date().isoformat(), ref]))
+    return f"[{label}] {role_of(message)}{f' ({name})' if name else ''}: "
+
+
+def indented(text: str) -> str:
+    """Return a text of which no line can pass for another message."""
+    return "\n  ".join(text.splitlines())
+
+
+def _line(hit: Hit, text: str) -> str:
+    return heading(hit.message, hit.created_at, hit.ref) + indented(text)
 
 
 def _shortened(excerpt: str) -> str:

@@ -111,7 +111,7 @@ def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:
 
 
 def unembedded(session: Session, scope: int, embedders: range, limit: int) -> list[int]:
-    """Return the row ids of messages that have none of these embedders' vectors, the latest first."""
+    """Return the messages that have none of these embedders' vectors, the latest first."""
     found: list[int] = []
     # Unlike `<>`, each of these is a range of the index.
     for side, embedder in (("<", embedders.start), (">=", embedders.stop)):

@@ -1,0 +1,63 @@
+"""Search as a LangChain retriever."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
+from pydantic import Field
+
+from langmem_rolling import calls
+from langmem_rolling.archive.threads import optional_id
+from langmem_rolling.flow import Flow, arun, run
+from langmem_rolling.graph.caller import running_caller
+from langmem_rolling.messages.text import encodable, full_text, role_of
+from langmem_rolling.parts import Parts
+from langmem_rolling.types import Hit
+
+# A longer message would flood the prompt that a chain builds of its documents.
+_LONGEST_WHOLE = 4_000
+
+
+class MemoryRetriever(BaseRetriever):
+    """Gives a document for each message found."""
+
+    search: Callable[[str], Flow[list[Hit]]] = Field(exclude=True, repr=False)
+
+    def _get_relevant_documents(self, query: str, **_: Any) -> list[Document]:
+        return list(map(_document, run(self.search(query))))
+
+    async def _aget_relevant_documents(self, query: str, **_: Any) -> list[Document]:
+        return list(map(_document, await arun(self.search(query))))
+
+
+def make_retriever(
+    parts: Parts, *, user_id: str | None, thread_id: str | None, limit: int
+) -> BaseRetriever:
+    """Return a retriever of a user's or a thread's messages. With neither, they are the run's."""
+    ids = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
+
+    def search(query: str) -> Flow[list[Hit]]:
+        user, thread = ids
+        if not any(ids):
+            caller = running_caller()
+            whole = caller.user_id and parts.settings.recall_scope == "user"
+            user, thread = caller.user_id, None if whole else caller.thread_id
+        return calls.search(parts, query, user, thread, limit)
+
+    return MemoryRetriever(search=search)
+
+
+def _document(hit: Hit) -> Document:
+    text = full_text(hit.message)
+    metadata = {
+        "message_id": hit.message.id,
+        "thread_id": hit.thread_id,
+        "role": role_of(hit.message),
+        "name": hit.message.name,
+        "created_at": hit.created_at.isoformat(),
+        "score": hit.score,
+        "strength": hit.strength,
+    }
+    content = text if len(text) <= _LONGEST_WHOLE else hit.excerpt
+    return Document(encodable(content), id=hit.ref, metadata=metadata)
