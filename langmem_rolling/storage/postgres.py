@@ -19,6 +19,7 @@ _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}"
 # A writer must see what was committed while it waited for its lock, whatever the server's default.
 _BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+_OURS = "^(memory_[a-z_]+|checkpoints|checkpoint_blobs|checkpoint_writes)$"
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class PostgresDatabase:
 
     def scrub(self) -> None:
         with self.pool.connection() as connection:
-            rows = connection.execute(f"{_TABLES} AND tablename ~ '^memory_[a-z_]+$'").fetchall()
+            rows = connection.execute(f"{_TABLES} AND tablename ~ '{_OURS}'").fetchall()
             tables = ", ".join(name for (name,) in rows)
             # Unlike VACUUM FULL, which would rewrite the files, this keeps nobody waiting.
             connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}", prepare=False)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from langmem_rolling.errors import InvalidInputError, StorageError
+from langmem_rolling.storage.checkpoints import savers
 from langmem_rolling.storage.connect import connect, is_postgres
 from langmem_rolling.storage.migrate import LEDGER
 from langmem_rolling.storage.protocol import Database, Session
@@ -74,12 +75,13 @@ def _transfer(
         for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
             if table in sizes:
                 target.execute("SELECT setval(pg_get_serial_sequence(?, 'id'), ?)", [table, last])
-        checkpoints = 0
+        savers.transfer(source, target)
+        target.execute(f"ANALYZE {', '.join(sizes)}")
     return Transferred(
         users=_count(source, "memory_scopes WHERE user_id IS NOT NULL"),
         threads=_count(source, "memory_threads WHERE chain = '' AND length > 0"),
         messages=_count(source, "memory_messages WHERE erased = 0"),
-        checkpoints=checkpoints,
+        checkpoints=_count(source, "checkpoints") if source.has_table("checkpoints") else 0,
     )
 
 

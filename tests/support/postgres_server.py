@@ -34,6 +34,10 @@ class Server:
         if (self._folder / "data" / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "-m", mode)
 
+    def restart(self, mode="fast"):
+        self.stop(mode)
+        self.start()
+
     def _run(self, program, *arguments):
         # PostgreSQL refuses to run as root.
         user = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
@@ -48,8 +52,8 @@ def find_programs(url):
 
 
 @contextmanager
-def private_server(programs):
-    with tempfile.TemporaryDirectory() as folder:
+def private_server(programs, disk=None):
+    with tempfile.TemporaryDirectory(dir=disk) as folder:
         if os.geteuid() == 0:
             shutil.chown(folder, "nobody")
         server = Server(programs, Path(folder))
