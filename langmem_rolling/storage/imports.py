@@ -66,14 +66,17 @@ def began(session: Session, thread: Thread) -> datetime | None:
 
 
 def last_imported(session: Session, thread: Thread) -> tuple[int | None, int]:
-    """Return the head and the length that the latest import left a thread with."""
+    """Return the head that the latest import left, and how many first messages were imported."""
     rows = session.execute("SELECT head, length FROM memory_imports WHERE thread = ?", [thread.id])
     return rows[0] if rows else (None, thread.length)
 
 
-def note_head(session: Session, thread: Thread) -> None:
+def note(session: Session, thread: Thread, start: int) -> None:
+    """Note that a thread was imported from a position to its end."""
     session.execute(
         """INSERT INTO memory_imports (thread, head, length) VALUES (?, ?, ?)
-           ON CONFLICT (thread) DO UPDATE SET head = excluded.head, length = excluded.length""",
-        [thread.id, thread.head, thread.length],
+           ON CONFLICT (thread) DO UPDATE SET head = excluded.head, length = CASE
+               WHEN memory_imports.length >= ? THEN excluded.length
+               ELSE memory_imports.length END""",
+        [thread.id, thread.head, thread.length, start],
     )

@@ -60,7 +60,7 @@ class FactMerge:
         ]
         facts.add_successions(session, scope, pairs)
         sourced = {row for key, row in rows.items() if key in self._sources}
-        ledger._settle(session, scope, sourced.union(*pairs))
+        ledger.settle(session, scope, sourced.union(*pairs))
         if added:
             facts.expire_standing(session, scope)
         self._sources, self._known_before, self._lost = defaultdict(list), set(), set()

@@ -7,6 +7,7 @@ fixed row of names to try. It takes the first that holds this very conversation,
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import count
+from typing import NamedTuple
 
 from langmem_rolling.archive import branches
 from langmem_rolling.archive.threads import MAX_ID_BYTES, open_thread
@@ -25,6 +26,17 @@ _LONGEST_STEM = 100
 _SAME_MOMENT = timedelta(seconds=1)
 
 
+class _Pair(NamedTuple):
+    node: Node
+    link: Link
+    is_sure: bool
+    """Whether it was found by its id or in its very place, and not just by its words."""
+
+    @property
+    def is_same(self) -> bool:
+        return self.node.digest == self.link.digest
+
+
 def choose(
     session: Session, user_id: str, scope: int, key: str | None, nodes: Sequence[Node]
 ) -> tuple[Thread, bool]:
@@ -36,9 +48,8 @@ def choose(
         name = next(names)
         if (thread := threads.find(session, name)) is None:
             if vacated:
-                return branches.move_head(
-                    session, open_thread(session, vacated, user_id), None, 0
-                ), True
+                thread = open_thread(session, vacated, user_id)
+                return branches.move_head(session, thread, None, 0), True
             # Another user's import may take the name at this very moment.
             if (thread := threads.create(session, name, "", scope)).scope == scope:
                 return thread, True
@@ -82,22 +93,27 @@ def _holds(session: Session, thread: Thread, is_named: bool, nodes: Sequence[Nod
     if not is_named:
         # With no id to go by, one must begin with the whole of the other.
         shared = min(len(nodes), imports.last_imported(session, thread)[1])
-        places = [link.position for node, link in pairs if link.digest == node.digest]
-        return places[:shared] == list(range(shared)) or len(places) == len(nodes) > 2
-    spoken = [(node, link) for node, link in pairs if link.role != "system"] or pairs
-    same = [(node, link) for node, link in spoken if node.digest == link.digest]
+        # Changed content under a message's id is a revision, if it isn't most of them.
+        kept = [pair for pair in pairs[:shared] if pair.node.key == pair.link.position < shared]
+        changed = [pair for pair in kept if not pair.is_same]
+        is_revised = all(pair.node.message.id for pair in changed) and 2 * len(changed) < shared
+        return len(kept) == shared and is_revised
+    spoken = [pair for pair in pairs if pair.link.role != "system"] or pairs
+    same = [pair for pair in spoken if pair.is_same]
+    if sum(pair.is_sure for pair in same) > 1:
+        return True
+    # One message in common may be a greeting, and one id in common may be "1".
     is_single = 1 in (len(nodes), thread.length)
-    if len(same) > 1 or not (same or (is_single and spoken)):
-        return len(same) > 1
-    # One message in common may be a greeting.
-    node, link = (same or spoken)[0]
+    if not (doubtful := same or (spoken if is_single else [])):
+        return False
+    node, link, _ = doubtful[0]
     records = messages.records(session, thread.scope, [link.id])
     if node.created_at and records:
         return abs(records[0].created_at - node.created_at) <= _SAME_MOMENT
-    return link.id_hash is not None or link.id == thread.head or node is nodes[-1]
+    return doubtful[0].is_sure and (is_single or node.message.id is not None)
 
 
-def _pairs(session: Session, thread: Thread, nodes: Sequence[Node]) -> list[tuple[Node, Link]]:
+def _pairs(session: Session, thread: Thread, nodes: Sequence[Node]) -> list[_Pair]:
     hashes = {key for node in nodes if (key := id_hash(node.message)) is not None}
     links = messages.links_by(session, thread, "digest", {node.digest for node in nodes})
     links += messages.links_by(session, thread, "id_hash", hashes) if hashes else []
@@ -105,8 +121,10 @@ def _pairs(session: Session, thread: Thread, nodes: Sequence[Node]) -> list[tupl
     found: dict[int | None, Link | None] = {}
     pairs = []
     for node in nodes:
-        link = matcher.match(node, found.get(node.parent))
-        found[node.key] = link or found.get(node.parent)
+        parent = found.get(node.parent)
+        link = matcher.match(node, parent)
+        found[node.key] = link or parent
         if link:
-            pairs.append((node, link))
+            follows = link.parent == (parent.id if parent else None)
+            pairs.append(_Pair(node, link, follows or node.message.id is not None))
     return pairs

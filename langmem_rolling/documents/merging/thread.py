@@ -144,7 +144,7 @@ class ThreadMerge:
         if self._unindexed:
             index.add(session, self._unindexed)
             threads.save(session, self.thread)
-            imports.note_head(session, self.thread)
+            imports.note(session, self.thread, self._unindexed[0].position)
         if self._edits:
             self.thread = branches.revise(session, self.thread, self._edits)
             self._added["revised"] += len(self._edits)
@@ -154,7 +154,8 @@ class ThreadMerge:
         """Add those that are true of the archive. Compaction writes any other afresh."""
         stored = {(s.start, s.last_message, s.level) for s in summaries.every(session, self.thread)}
         stale = sorted(self._stale)
-        covered = tiling.covered(summaries.shown(session, self.thread))
+        shown = summaries.shown(session, self.thread)
+        candidates = list(shown)
         for summary in found:
             last = self._links.get(summary.last_message)
             if (
@@ -164,11 +165,13 @@ class ThreadMerge:
                 or bisect_left(stale, summary.start) < bisect_left(stale, summary.stop)
             ):
                 continue
-            summaries.insert(
-                session, self.thread, replace(summary, last_message=last.id, shown=False)
-            )
+            new = replace(summary, last_message=last.id, shown=False)
+            new = summaries.insert(session, self.thread, new)
             self._added["summaries"] += 1
-            covered = max(covered, summary.stop if summary.shown else 0)
+            candidates += [new] if summary.shown else []
         if self._added["summaries"]:
-            tiling.retile(session, self.thread, covered)
+            true = {summary.id for summary in summaries.on_branch(session, self.thread)}
+            tiles = tiling.tile([s for s in candidates if s.id in true], self.thread.length)
+            summaries.set_shown(session, self.thread, [s.id for s in shown], False)
+            summaries.set_shown(session, self.thread, [s.id for s in tiles], True)
             self.thread = branches.changed(session, self.thread)

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from langmem_rolling.documents.reading.conversation import Node, first_of, id_of
+from langmem_rolling.documents.reading.conversation import Node, first_of, id_of, keyword
 from langmem_rolling.documents.reading.dates import read_date
 from langmem_rolling.documents.reading.tree import Turn, nodes_of, tool_call
 from langmem_rolling.errors import InvalidInputError
@@ -43,7 +43,7 @@ def _messages(key: str, fields: dict[str, Any], before: BaseMessage | None) -> l
     if not fields:
         return []
     author, metadata = fields["author"], fields.get("metadata") or {}
-    role = (author if isinstance(author, str) else author["role"]).strip().lower()
+    role = keyword(author if isinstance(author, str) else author["role"])
     key = id_of(fields, "id") or key
     text = _text(fields.get("content") or {})
     if role != "user":
@@ -64,7 +64,7 @@ def _messages(key: str, fields: dict[str, Any], before: BaseMessage | None) -> l
         call = tool_call(author.get("name") if isinstance(author, dict) else None, {}, key)
         result = ToolMessage(text, tool_call_id=call["id"], name=call["name"], id=key)
         return [AIMessage("", tool_calls=[call], id=f"{key}#call"), result]
-    if (recipient := (fields.get("recipient") or "all").strip()).lower() != "all":
+    if keyword(recipient := fields.get("recipient")) not in ("", "all"):
         return [AIMessage("", tool_calls=[tool_call(recipient, {"input": text}, key)], id=key)]
     return [AIMessage(text, id=key)]
 
@@ -72,7 +72,7 @@ def _messages(key: str, fields: dict[str, Any], before: BaseMessage | None) -> l
 def _text(content: dict[str, Any] | str) -> str:
     if isinstance(content, str):
         return content
-    if str(content.get("content_type")).lower() in _UNSAID:
+    if keyword(content.get("content_type")) in _UNSAID:
         return ""
     parts = content.get("parts") or [first_of(content, "text", "result", "content")]
     said = [
@@ -87,7 +87,7 @@ def _part(part: object) -> str:
         return "" if part is None else str(part)
     if isinstance(text := part.get("text"), str):
         return text
-    kind = str(part.get("content_type")).lower()
+    kind = keyword(part.get("content_type"))
     return next((f"[{medium}]" for medium in ("image", "audio", "video") if medium in kind), "")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from langmem_rolling.documents.reading.conversation import Node, first_of, id_of
+from langmem_rolling.documents.reading.conversation import Node, first_of, id_of, keyword
 from langmem_rolling.documents.reading.dates import read_date
 from langmem_rolling.documents.reading.tree import Turn, nodes_of, tool_call
 from langmem_rolling.errors import InvalidInputError
@@ -14,6 +14,7 @@ from langmem_rolling.errors import InvalidInputError
 _PARENT = "parent_message_uuid"
 _NO_ID = "\0"
 _SAID = ("text", "voice_note")
+_UNSAID = ("thinking", "injected_prompt_block")
 _PLACEHOLDER = re.compile(
     r"(```\s{0,9})?This block is not supported on your current device yet\.?(?(1)\s{0,9}```)"
 )
@@ -44,7 +45,7 @@ def read(fields: dict[str, Any]) -> tuple[str | None, list[Node]]:
 
 
 def _messages(key: str, fields: dict[str, Any], _: BaseMessage | None) -> list[BaseMessage]:
-    sender, blocks = fields["sender"].strip().lower(), _blocks(fields)
+    sender, blocks = keyword(fields["sender"]), _blocks(fields)
     messages: list[BaseMessage]
     if sender in ("human", "user"):
         text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
@@ -54,10 +55,10 @@ def _messages(key: str, fields: dict[str, Any], _: BaseMessage | None) -> list[B
     elif sender == "system":
         return []
     else:
-        raise InvalidInputError(f"a message has the unknown sender {sender[:40]!r}")
-    if not key.startswith(_NO_ID):
-        for number, message in enumerate(messages):
-            message.id = f"{key}#{number}" if number else key
+        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    for number, message in enumerate(messages):
+        # The random id that LangChain gave it would make it a new message at every import.
+        message.id = None if key.startswith(_NO_ID) else f"{key}#{number}" if number else key
     return messages
 
 
@@ -65,7 +66,7 @@ def _blocks(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the message's blocks, with its attachments and files as text blocks."""
     content = fields.get("content") or []
     blocks = [
-        {**block, "type": str(block.get("type")).strip().lower(), "text": block.get("text") or ""}
+        {**block, "type": keyword(block.get("type")), "text": block.get("text") or ""}
         if isinstance(block, dict)
         else {"type": "text", "text": block or ""}
         for block in (content if isinstance(content, list) else [content])
@@ -75,7 +76,8 @@ def _blocks(fields: dict[str, Any]) -> list[dict[str, Any]]:
         # `text` runs all the blocks together, those that nobody said among them.
         text = _PLACEHOLDER.sub("", fields.get("text") or "")
         for block in blocks:
-            if isinstance(unsaid := first_of(block, "thinking", "prompt", "text"), str):
+            unsaid = first_of(block, "thinking", "prompt", "text")
+            if block["type"] in _UNSAID and isinstance(unsaid, str):
                 text = text.replace(unsaid, "").strip()
         texts.append(text)
     for file in fields.get("attachments") or ():

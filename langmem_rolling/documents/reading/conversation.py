@@ -1,5 +1,6 @@
 """What every reader makes of a file."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -97,7 +98,14 @@ def first_of(fields: dict[str, Any], *keys: str) -> Any:
 def id_of(fields: dict[str, Any], *keys: str) -> str | None:
     """Return the first of these fields as an id, which files also write as a number."""
     found = first_of(fields, *keys)
+    if isinstance(found, float) and found.is_integer():
+        found = int(found)
     return str(found).strip() or None if isinstance(found, str | int) else None
+
+
+def keyword(value: object) -> str:
+    """Return a role or a type in its usual spelling, whatever its case, width or padding."""
+    return unicodedata.normalize("NFKC", str(value or "")[:80]).strip().rstrip(".:").lower()
 
 
 def reason_for(error: Exception) -> str:

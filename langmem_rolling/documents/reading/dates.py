@@ -8,8 +8,9 @@ from dateutil import parser  # type: ignore[import-untyped]
 from langmem_rolling.errors import InvalidInputError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEARS = range(1900, 9000)
+_YEARS = range(100, 9900)
 _LONGEST = 100
+_MISSING = ("", "-", "null", "none", "nan", "nat", "na", "n/a")
 _LATEST_IN_SECONDS = 10**11
 """Larger numbers count milliseconds, microseconds or nanoseconds."""
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[+-]?\d+)?", re.IGNORECASE)
@@ -48,7 +49,7 @@ def read_date(value: object) -> datetime | None:
     """Return the moment that a value names, or None for an empty one. No zone means UTC."""
     if isinstance(value, str):
         value = value.strip()
-    if value is None or value in ("", 0):
+    if value in (None, 0) or (isinstance(value, str | float) and str(value).lower() in _MISSING):
         return None
     try:
         moment = _moment(value)

@@ -40,7 +40,7 @@ class Value(NamedTuple):
 def values(name: str, text: IO[str]) -> Iterator[Value]:
     """Yield the file's values. In JSON Lines a broken line is a fault; elsewhere it raises."""
     window = _Window(name, text)
-    if not window.peek():
+    if not window.more():
         raise InvalidInputError(f"{name} is empty. Export or download it again.")
     found = _lines(window) if window.has_lines() else _outermost(window)
     for value in found:
@@ -69,7 +69,7 @@ class _Window:
     def has_lines(self) -> bool:
         """Tell JSON Lines from JSON, whatever the file is called."""
         first, *others = self._buffer[self._at :].split("\n", 20)
-        if not any(line.strip() for line in others):
+        if not any(line.strip(" `") for line in others):
             return False
         if first.rstrip().endswith(("{", "[", ",")):
             return False
@@ -82,6 +82,12 @@ class _Window:
                 self._at = space.end()
             if self._at < len(self._buffer) or not self._grow():
                 return self._buffer[self._at : self._at + 1]
+
+    def more(self) -> bool:
+        """Tell whether a value follows. Comments and code fences may stand between values."""
+        while self.peek() in ("/", "#", "`"):
+            self.rest_of_line()
+        return bool(self.peek())
 
     def take(self, character: str) -> bool:
         found = self.peek() == character
@@ -157,7 +163,7 @@ class _Window:
 
 def _outermost(window: _Window) -> Iterator[Value]:
     lists = count(1)
-    while window.peek():
+    while window.more():
         if window.take("["):
             yield from _items(window, next(lists))
         elif window.take("{"):
@@ -191,7 +197,7 @@ def _object(window: _Window, lists: Iterator[int]) -> Iterator[Value]:
 
 
 def _lines(window: _Window) -> Iterator[Value]:
-    while window.peek():
+    while window.more():
         line = window.line
         value = _parsed(window.rest_of_line(), line)
         items = value.data

@@ -15,6 +15,7 @@ from langmem_rolling.documents.reading.conversation import (
     Piece,
     Skip,
     Statement,
+    keyword,
     node,
     reason_for,
 )
@@ -43,7 +44,7 @@ def read(name: str, header: Value, values: Iterable[Value], skip: Skip) -> Itera
     reader = _Reader()
     for value in values:
         try:
-            if (kind := value.data["type"].strip().lower()) == "end":
+            if (kind := keyword(value.data["type"])) == "end":
                 break
             yield from reader.take(kind, value)
         except MALFORMED as error:
@@ -75,7 +76,7 @@ class _Reader:
             yield from self._close()
             self._begin(fields, value.line)
         elif kind not in ("message", "summary"):
-            raise InvalidInputError(f"its type {kind[:40]!r} is unknown")
+            raise InvalidInputError(f"its type {kind!r} is unknown")
         elif self._open is None:
             raise InvalidInputError("it follows no thread's line")
         elif kind == "summary":

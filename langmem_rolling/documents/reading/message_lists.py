@@ -1,5 +1,6 @@
 """Messages in OpenAI's formats, with the dates and ids that applications add to them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -15,6 +16,7 @@ from langmem_rolling.documents.reading.conversation import (
     Skip,
     first_of,
     id_of,
+    keyword,
     node,
     reason_for,
 )
@@ -45,7 +47,7 @@ def is_message(data: object) -> bool:
     fields = _folded(data)
     if "messages" in fields:
         return False
-    return "role" in fields or str(fields.get("type")) in (*_ITEMS, *_ROLES)
+    return "role" in fields or keyword(fields.get("type")) in (*_ITEMS, *_ROLES)
 
 
 def read(data: dict[str, Any] | list[Any]) -> tuple[str | None, list[Node]]:
@@ -99,7 +101,7 @@ class _Chain:
             raise InvalidInputError('it is not an object with a "role"')
         fields = _folded(item)
         if isinstance(fields.get("data"), dict) and "role" not in fields:
-            fields = {**fields, **fields.pop("data")}
+            fields |= fields.pop("data")
         self._date = read_date(first_of(fields, *_DATE_KEYS)) or self._date
         if fields.get("type") == "reasoning" or is_ours(message := _message(fields)):
             return []
@@ -120,13 +122,17 @@ def _message(fields: dict[str, Any]) -> BaseMessage:
         fields = {"role": "assistant", "tool_calls": [call]}
     elif kind == "function_call_output":
         fields = {"role": "tool", "tool_call_id": fields["call_id"], "content": fields["output"]}
-    spelled = str(fields.get("role") or kind or "").strip()
-    if (role := _ROLES.get(spelled.lower())) is None:
+    spelled = keyword(fields.get("role") or kind)
+    if (role := _ROLES.get(spelled)) is None:
         raise InvalidInputError(
-            f"the role {spelled[:40]!r} is none of user, assistant, system, developer and tool"
+            f"the role {spelled!r} is none of user, assistant, system, developer and tool"
         )
     dropped = (*_DATE_KEYS, *_THREAD_KEYS, "type", "message_id")
-    kept = {name: item for name, item in fields.items() if item is not None and name not in dropped}
+    kept = {
+        name: item
+        for name, item in fields.items()
+        if item not in (None, []) and name not in dropped
+    }
     if "content" not in fields and "text" in kept:
         kept["content"] = kept.pop("text")
     if isinstance(content := kept.get("content", ""), dict):
@@ -135,8 +141,16 @@ def _message(fields: dict[str, Any]) -> BaseMessage:
         content = str(content)
     if role == "tool":
         kept.setdefault("tool_call_id", "")
-    return parse_message({**kept, "role": role, "content": content, "id": key})
+    try:
+        return parse_message({**kept, "role": role, "content": content, "id": key})
+    except InvalidInputError as error:
+        # Its advice is for callers in Python.
+        raise error.__cause__ or error from None
 
 
 def _folded(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name.strip().lower(): item for name, item in fields.items()}
+    """Return the fields under lower-case names. pandas writes a missing value as NaN."""
+    return {
+        name.strip().lower(): None if isinstance(item, float) and math.isnan(item) else item
+        for name, item in fields.items()
+    }

@@ -13,7 +13,7 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.digest import hash_text
 from langmem_rolling.storage.messages import ABANDONED, CURRENT
 
-_LONG_AGO = datetime(1900, 1, 1, tzinfo=UTC)
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _NOT_IN_NAMES = re.compile("[^A-Za-z0-9_-]")
 
 

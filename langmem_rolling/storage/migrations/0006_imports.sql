@@ -2,5 +2,6 @@
 CREATE TABLE memory_imports (
     thread BIGINT PRIMARY KEY,
     head BIGINT NOT NULL,
+    -- How many messages were imported before anyone talked in it.
     length BIGINT NOT NULL
 );
