@@ -34,6 +34,14 @@ class Candidates(NamedTuple):
     mentions: Ints
 
 
+def by_id(session: Session, ids: Iterable[int]) -> tuple[str, object]:
+    """Return the condition on a scope and row ids in it, and the second of its two parameters."""
+    chosen, keys = among(session, "id", ids)
+    # Without the hint, SQLite walks the whole scope by any index that begins with it.
+    scope = "likely(scope = ?)" if session.dialect == "sqlite" else "scope = ?"
+    return f"{scope} AND {chosen}", keys
+
+
 def insert(session: Session, scope: int, batch: int, entries: Sequence[Entry]) -> None:
     session.execute_many(
         f"""INSERT INTO memory_entries (scope, batch, {", ".join(Entry._fields)})
@@ -94,9 +102,9 @@ def dated(session: Session, scope: int, bounds: Bounds, limit: int | None = None
 
 
 def places_of(session: Session, scope: int, messages: Iterable[int]) -> Ints:
-    chosen, keys = among(session, "id", messages)
+    chosen, keys = by_id(session, messages)
     rows = session.execute(
-        f"SELECT thread, position FROM memory_messages WHERE scope = ? AND {chosen}", [scope, keys]
+        f"SELECT thread, position FROM memory_messages WHERE {chosen}", [scope, keys]
     )
     return np.array([place_of(*row) for row in rows], np.int64)
 
@@ -137,20 +145,20 @@ def mark_embedded(session: Session, scope: int, embedder: int, places: Iterable[
 
 def mention(session: Session, scope: int, messages: Collection[int], at: int, before: int) -> None:
     """Count a mention at a packed time, for the messages last mentioned before another."""
-    chosen, keys = among(session, "id", messages)
+    chosen, keys = by_id(session, messages)
     session.execute(
         f"""UPDATE memory_messages SET mentioned_at = ?, mentions = mentions + 1
-            WHERE scope = ? AND {chosen} AND erased = 0 AND mentioned_at < ?""",
+            WHERE {chosen} AND erased = 0 AND mentioned_at < ?""",
         [at, scope, keys, before],
     )
 
 
 def digests(session: Session, scope: int, messages: Iterable[int]) -> dict[int, int]:
     """Return the digests of those of the messages that are on a current branch and not erased."""
-    chosen, keys = among(session, "id", messages)
+    chosen, keys = by_id(session, messages)
     rows = session.execute(
         f"""SELECT id, digest FROM memory_messages
-            WHERE scope = ? AND {chosen} AND active = 1 AND erased = 0""",
+            WHERE {chosen} AND active = 1 AND erased = 0""",
         [scope, keys],
     )
     return dict(rows)
