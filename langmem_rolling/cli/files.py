@@ -37,9 +37,8 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
     else:
         others = {"revision": done.revised, "summary": done.summaries, "fact": done.facts}
         also = "".join(f", {counted(count, noun)}" for noun, count in others.items() if count)
-        say(
-            f"Imported {counted(done.messages, 'message')} in {counted(done.threads, 'thread')}{also}."
-        )
+        added = f"{counted(done.messages, 'message')} in {counted(done.threads, 'thread')}"
+        say(f"Imported {added}{also}.")
     if done.skipped:
         raise click.exceptions.Exit(PARTLY_DONE)
 

@@ -49,7 +49,7 @@ def forget(
     with memory._parts.database.read() as session:
         left = sum(upload.state == uploads.RETRACTED for upload in uploads.to_clear(session))
     if left:
-        warn(f"A vector store still holds {counted(left, 'file')} of erased text. Run `sync`.")
+        warn(f"A vector store may still hold {counted(left, 'file')} of erased text. Run `sync`.")
         raise click.exceptions.Exit(PARTLY_DONE)
 
 

@@ -1,13 +1,16 @@
 """The options that commands share, and the memory that they name."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from langmem_rolling.memory import RollingMemory
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 DATABASE_VARIABLE = "LANGMEM_ROLLING_DATABASE"
 DEFAULT_DATABASE = "memory.db"
@@ -53,15 +56,15 @@ upload_format = click.option(
 )
 
 
-def user(help: str, **settings: Any) -> Any:
+def user(help: str, **settings: Any) -> Callable[[F], F]:
     return click.option("-u", "--user", "user_id", metavar="ID", help=help, **settings)
 
 
-def thread(help: str, **settings: Any) -> Any:
+def thread(help: str, **settings: Any) -> Callable[[F], F]:
     return click.option("-t", "--thread", "thread_id", metavar="ID", help=help, **settings)
 
 
-def vector_store(help: str, **settings: Any) -> Any:
+def vector_store(help: str, **settings: Any) -> Callable[[F], F]:
     return click.option(
         "--vector-store",
         metavar="ID|NAME",

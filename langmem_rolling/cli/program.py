@@ -21,7 +21,7 @@ class Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
-    def main(self, *args: Any, **options: Any) -> NoReturn:  # type: ignore[override]
+    def main(self, *args: Any, **options: Any) -> NoReturn:
         with terminal.set_up():
             try:
                 code = super().main(*args, **{**options, "standalone_mode": False})

@@ -17,7 +17,11 @@ import click
 _ACTIVE = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_PASSWORD = re.compile(r"(://[^/:\s]*:)\S*(?=@)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)", re.I)
+# A password may hold anything, so all up to the last @ goes. Our own sample URL stays readable.
+_PASSWORD = re.compile(
+    r"(://[^/:\s]*:)(?!password@host).*(?=@\S)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)",
+    re.IGNORECASE | re.DOTALL,
+)
 _WIDEST_COLUMN = 48
 
 

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 
 from langmem_rolling.documents import store_search
@@ -17,7 +18,7 @@ from langmem_rolling.documents.store_client import (
     pause,
     status_of,
 )
-from langmem_rolling.documents.store_files import clear, open_store
+from langmem_rolling.documents.store_files import LATE_SECONDS, clear, open_store
 from langmem_rolling.documents.uploading import Uploader
 from langmem_rolling.documents.vector_store import OpenAIVectorStore, Synced, is_store_id
 from langmem_rolling.errors import RollingMemoryError
@@ -54,12 +55,12 @@ class Mirror:
         self._client = StoreClient(store.client, settings.timeout)
         self._rest = 0.0
         self._resting_until = 0.0
-        self._on_threads: set[Future[None]] = set()
-        self._on_loops: set[asyncio.Task[None]] = set()
+        self._pushes: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
+        """The uploads under way, each with the loop that it runs on, if any."""
 
     def sync(self, progress: Progress | None = None) -> Flow[Synced]:
         """Make the store hold every thread's current branch, and nothing else of ours."""
-        if self._on_threads or self._on_loops:
+        if self._pushes:
             yield from call_all([Call(self._await_pushes, self._aawait_pushes)])
         try:
             synced = yield from self._sync(progress)
@@ -110,8 +111,8 @@ class Mirror:
         # Erasures come first, so that no trouble with an upload can hold them up.
         deleted = yield from clear(self._database, self._client)
         uploader, indexing = yield from self._reviewed()
+        unfinished = uploader.unfinished()
         with self._database.read() as session:
-            unfinished = uploads.in_state(session, uploader.store, uploads.RESERVED)
             every = threads.every(session)
         while True:
             before = len(uploader.uploaded)
@@ -150,6 +151,7 @@ class Mirror:
         yield from clear(self._database, self._client)
         uploader = yield from self._uploader()
         yield from uploader.send([thread], stop)
+        yield from uploader.take_over(uploader.unfinished(older_than=LATE_SECONDS))
         # What was erased while it was on its way.
         yield from clear(self._database, self._client)
         self._recovered()
@@ -161,31 +163,36 @@ class Mirror:
             self._failed(error, consequence)
 
     def _start(self, work: Flow[None]) -> None:
-        wait([self._on_thread(work)], _PUSH)
+        wait([self._track(on_daemon_thread(partial(run, work)))], _PUSH)
 
     async def _astart(self, work: Flow[None]) -> None:
         if self._client.is_async:
-            task = asyncio.create_task(arun(work))
-            self._on_loops.add(task)
-            task.add_done_callback(self._on_loops.discard)
+            loop = asyncio.get_running_loop()
+            push = self._track(asyncio.run_coroutine_threadsafe(arun(work), loop), loop)
         else:
-            task = asyncio.create_task(finished(self._on_thread(work)))
-        await asyncio.wait([task], timeout=_PUSH)
+            push = self._track(on_daemon_thread(partial(run, work)))
+        await asyncio.wait([asyncio.wrap_future(push)], timeout=_PUSH)
 
-    def _on_thread(self, work: Flow[None]) -> Future[None]:
-        future = on_daemon_thread(partial(run, work))
-        self._on_threads.add(future)
-        future.add_done_callback(self._on_threads.discard)
-        return future
+    def _track(
+        self, push: Future[None], loop: asyncio.AbstractEventLoop | None = None
+    ) -> Future[None]:
+        self._pushes[push] = loop
+        push.add_done_callback(self._pushes.pop)
+        return push
 
     def _await_pushes(self) -> None:
-        wait(self._on_threads.copy(), self._within(_CLOSING))
+        blocked = None
+        with suppress(RuntimeError):
+            blocked = asyncio.get_running_loop()
+        going = [
+            push
+            for push, loop in self._pushes.copy().items()
+            if loop is None or (loop is not blocked and loop.is_running())
+        ]
+        wait(going, self._within(_CLOSING))
 
     async def _aawait_pushes(self) -> None:
-        loop = asyncio.get_running_loop()
-        tasks = [task for task in self._on_loops.copy() if task.get_loop() is loop]
-        waiting = asyncio.create_task(finished(on_daemon_thread(self._await_pushes)))
-        await asyncio.wait([*tasks, waiting], timeout=self._within(_CLOSING))
+        await finished(on_daemon_thread(self._await_pushes))
 
     def _within(self, seconds: float) -> float:
         return min(seconds, self._settings.timeout)

@@ -51,6 +51,7 @@ def hits(
     """Return the messages in the results, best first, that the thread may see and doesn't."""
     asked = set(terms(question))
     found: dict[str, Hit] = {}
+    read: dict[int, list[messages.Record]] = {}
     for result in results:
         if len(found) >= MAX_HITS:
             break
@@ -58,7 +59,10 @@ def hits(
         if upload is None or (settings.recall_scope == "thread" and upload.thread != thread.id):
             continue
         source = threads.get(session, upload.thread)
-        records = messages.branch(session, source, upload.start, upload.stop)
+        if upload.id not in read:
+            stretch = messages.branch(session, source, upload.start, upload.stop)
+            read[upload.id] = stretches.first_file(stretch)
+        records = read[upload.id]
         if source.scope != thread.scope or not records:
             continue
         fragment = "\n".join(part.text for part in result.content)

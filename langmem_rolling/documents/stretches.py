@@ -19,6 +19,8 @@ MAX_CHARACTERS = 200_000
 _MAX_ATTRIBUTE = 256
 _LABEL = re.compile(rf"{REF_PREFIX}(\d{{1,18}})\s*·")
 _PROBES = (96, 24, 8)
+"""The lengths of the runs of letters by which a piece is looked for in a message."""
+_QUOTED_WHOLE = 400
 
 
 def first_file(records: Sequence[Record]) -> list[Record]:
@@ -86,9 +88,11 @@ def _match(piece: str, record: Record) -> tuple[int, str]:
     wanted, letters = "".join(filter(str.isalnum, piece)), "".join(filter(str.isalnum, text))
     if letters in wanted:
         return len(letters), text
-    for size in sorted({min(size, len(wanted)) for size in _PROBES} - {0}, reverse=True):
-        for offset in range(0, len(wanted) - size + 1, max(1, size // 4)):
+    for size in _PROBES:
+        for offset in range(0, len(wanted) - size + 1, size // 4):
             if (at := letters.find(wanted[offset : offset + size])) >= 0:
+                if len(text) <= _QUOTED_WHOLE:
+                    return size, text
                 places = [place for place, character in enumerate(text) if character.isalnum()]
                 start, stop = at - offset, at - offset + len(wanted)
                 end = places[stop] if stop < len(places) else None

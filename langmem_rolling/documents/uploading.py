@@ -6,6 +6,7 @@ a crash's remains. Its holder learns of that at its next step, and deletes what 
 """
 
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -59,12 +60,18 @@ class Uploader:
                 self._give_up(stretch.upload for stretch in batch)
                 raise
 
+    def unfinished(self, older_than: float = -math.inf) -> list[Upload]:
+        """Return the reservations that are being sent, or that a crash has left."""
+        with self.database.read() as session:
+            reserved = uploads.in_state(session, self.store, RESERVED)
+        return [upload for upload in reserved if time.time() - upload.created_at > older_than]
+
     def take_over(self, unfinished: Sequence[Upload]) -> Flow[None]:
         """Send afresh those of these reservations that nobody has finished."""
-        orphans = {upload.thread for upload in self._give_up(unfinished)}
-        with self.database.read() as session:
-            chosen = [threads.get(session, key) for key in sorted(orphans)]
-        yield from self.send(chosen)
+        for orphan in self._give_up(unfinished) if unfinished else []:
+            with self.database.read() as session:
+                thread = threads.get(session, orphan.thread)
+            yield from self.send([thread], orphan.stop)
 
     def review(self) -> Flow[list[Upload]]:
         """Retract the files that the store has lost or failed on. Return those being indexed."""

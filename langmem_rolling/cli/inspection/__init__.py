@@ -5,7 +5,7 @@ import sys
 import click
 
 from langmem_rolling.cli import options
-from langmem_rolling.cli.terminal import one_line, say
+from langmem_rolling.cli.terminal import one_line, progress_bar, say
 
 
 @click.command()
@@ -54,7 +54,9 @@ def inspect(
             if not (every := list_threads(session)):
                 raise click.ClickException("The memory has no thread yet.")
         thread_id = every[0].thread_id
-    if (report := read_report(parts, thread_id, max_tokens, last)) is None:
+    with progress_bar("Reading") as progress:
+        report = read_report(parts, thread_id, max_tokens, last, progress)
+    if report is None:
         raise options.no_such_thread(thread_id)
     page = render(report).encode()
     if output == "-":

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import attrgetter
@@ -85,7 +86,9 @@ class Report:
     beliefs: list[Belief]
 
 
-def read_report(parts: Parts, name: str, limit: int | None, last: int) -> Report | None:
+def read_report(
+    parts: Parts, name: str, limit: int | None, last: int, progress: Callable[[int, int], None]
+) -> Report | None:
     """Return the report on a thread, or None if it has no message."""
     counter = parts.counter
     with parts.database.read() as session:
@@ -105,6 +108,7 @@ def read_report(parts: Parts, name: str, limit: int | None, last: int) -> Report
                 said.append(Said(record.position, record.created_at, quote.tokens))
                 if record.position < summarised:
                     quoted.append(quote)
+            progress(start + _BATCH, thread.length)
         held = {f"{REF_PREFIX}{fact.id}" for fact in draft.facts}
         beliefs = [
             Belief(fact, fact.id in held, _sources(session, fact.sources, counter))

@@ -1,0 +1,147 @@
+"""The page that `inspect` writes, in a real browser."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+
+from langmem_rolling import RollingMemory, pin
+from langmem_rolling.cli.inspection.report import read_report
+from tests.support.command import HOSTILE, command
+from tests.support.openai_server import OpenAIServer, text_of
+
+MARKUP = '</div></title><script>document.title="run"</script><img src=x>{{ 7 * 7 }}'
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+QUIET += ["--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the test extra")
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page = browser.new_page()
+
+    def opened(database, *arguments):
+        command("inspect", *arguments, "-o", tmp_path / "page.html", database=database)
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield opened
+    page.close()
+
+
+def talk(memory, turns=30):
+    """Return the count of messages at each compaction."""
+    first = [("system", "Be kind."), pin(("user", "Call me Ming.")), ("ai", "I will.")]
+    memory.add(first, thread_id="t", user_id="ming")
+    compacted, summary = [], None
+    for turn in range(turns):
+        memory.add([HumanMessage(f"Question {turn} about 京都 and trains. " * 4)], thread_id="t")
+        context = memory.prepare(thread_id="t")
+        if context.summary != summary:
+            compacted.append(len(first) + 2 * turn + 1)
+        summary = context.summary
+        memory.add([AIMessage(f"Answer {turn} about the timetable. " * 4)], thread_id="t")
+    return compacted
+
+
+@pytest.mark.parametrize("clock", [None, lambda: datetime(2025, 5, 1, tzinfo=UTC)])
+def test_the_report_agrees_with_what_the_memory_did(database, clock):
+    with RollingMemory(database=database, max_tokens=1_000, recall_tokens=0, clock=clock) as memory:
+        compacted = talk(memory, 21)
+        memory.remember("Is allergic to peanuts", user_id="ming")
+        report = read_report(memory._parts, "t", 1_000, 5_000, lambda *_: None)
+        assert report.tokens < 800
+        assert report.tokens == sum(report.shares.values()) == memory.prepare(thread_id="t").tokens
+    assert len(compacted) > 2
+    assert [mark.at for mark in report.curve.marks] == compacted
+    assert [belief.in_window for belief in report.beliefs] == [True]
+
+
+def test_a_mark_leads_to_its_summary_beside_the_messages_it_replaced(show, tmp_path):
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=1_000) as memory:
+        compacted = talk(memory)
+    page = show(tmp_path / "m.db", "--max-tokens", 1_000)
+    assert page.locator("#tokens circle").count() == len(compacted)
+    assert "Answer 29" in page.locator("#window-recent").inner_text()
+    assert "Call me Ming." in page.locator("#window-carried").inner_text()
+    assert "Question 0 " not in page.locator("#window-recent").inner_text()
+    page.locator("#tokens circle").first.click()
+    summary, replaced = page.locator(":target .account"), page.locator(":target .replaced")
+    assert "Question 0 " in replaced.inner_text()
+    left, right = summary.bounding_box(), replaced.bounding_box()
+    assert left["y"] == right["y"]
+    assert left["x"] + left["width"] <= right["x"]
+    links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href').slice(1))")
+    assert set(links) <= set(page.eval_on_selector_all("[id]", "all => all.map(e => e.id)"))
+
+
+def test_old_messages_are_left_off_with_a_note(show, tmp_path):
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=1_000) as memory:
+        talk(memory)
+    page = show(tmp_path / "m.db", "--last", 3)
+    assert page.locator("#summaries .message").count() == 3
+    assert "Left off this page" in page.locator("#summaries").text_content()
+
+
+def test_a_fact_shows_its_source_and_its_strength(show, tmp_path):
+    claim = {"text": "Keeps bees", "sources": [1], "replaces": [], "repeats": None}
+    with OpenAIServer() as server:
+        server.script(json.dumps({"facts": [claim]}))
+        with RollingMemory(server.chat(), database=tmp_path / "m.db") as memory:
+            then = datetime.now(UTC) - timedelta(days=30)
+            said = [HumanMessage("My hives gave honey.", id="m1")]
+            memory.add(said, thread_id="garden", user_id="ming", created_at=then)
+            memory.learn("ming")
+            memory.add([HumanMessage("Hello")], thread_id="latest", user_id="ming")
+            memory.remember("Is called Ada", user_id="ada")
+        assert "hives" in text_of(server.requests[0]["messages"][-1])
+    page = show(tmp_path / "m.db")
+    assert page.locator("h1").inner_text() == "latest"
+    shown = page.locator(".fact").inner_text()
+    assert [part in shown for part in ("Keeps bees", "0.50", "garden", "My hives")] == [True] * 4
+
+
+def test_markup_stays_text_and_nothing_is_loaded(show, tmp_path):
+    odd = MARKUP + HOSTILE
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=2_000) as memory:
+        memory.remember(odd, user_id=odd)
+        said = [kind(odd + "x" * 300, name=odd) for kind in (HumanMessage, AIMessage) * 12]
+        assert memory.prepare(said, thread_id=odd, user_id=odd).summary
+    page, requests = show(tmp_path / "m.db"), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.reload()
+    assert requests == [page.url]
+    assert page.locator("script, img").count() == 0
+    assert page.title().startswith(MARKUP)
+    for section in ("header", "#window", "#facts", "#summaries"):
+        text = page.locator(section).text_content()
+        assert MARKUP + r"\x1b[2J" in text
+        assert text.replace("\n", "").isprintable()
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+def test_a_summary_of_an_erased_message_is_not_shown(tmp_path):
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=1_000) as memory:
+        talk(memory, 12)
+        memory.forget(message_id="archive:4")
+    page = command("inspect", "-o", "-", database=tmp_path / "m.db").stdout
+    assert "Question 0 " not in page
+    assert "The next turn writes this summary again." in page
