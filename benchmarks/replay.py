@@ -82,7 +82,7 @@ def repeated_prefix(said: list[BaseMessage], tokenizer: Count | None) -> float:
         for message in said[:400:2]:
             agent.invoke({"messages": message.content}, config)
     sent = [text_of(call) for call in model.calls]
-    same = sum(len(commonprefix(pair)) for pair in pairwise(sent))
+    same = sum(len(commonprefix(pair)) for pair in pairwise(sent))  # noqa: RUF071
     return same / sum(map(len, sent))
 
 

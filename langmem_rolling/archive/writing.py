@@ -78,6 +78,10 @@ def take(
 
     items = [Item(id_hash(m), digest_of(m), role_of(m) == "assistant") for m, _ in body]
     links, matches = _match(session, thread, items)
+    if intent == "extend":
+        # The last reply was just written, so it is new even if it reads like an older one.
+        reply = max((at for at, item in enumerate(items) if item.is_reply), default=len(items))
+        matches = [match for match in matches if match.by_id or match.at < reply]
     head, first_new, matches = _departure(session, thread, items, matches, intent)
     if not matches and body and head == thread.head:
         thread = replace(thread, opened_at=thread.length)

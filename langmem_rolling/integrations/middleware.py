@@ -125,9 +125,9 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if caller.thread_id is None:
             return
         chain = self._chain(caller, messages)
-        if not chain:
-            self._calling.pop(caller.thread_id)
         turn = _last_turn(messages)
+        if not chain and not (turn and getattr(turn[-1], "tool_calls", None)):
+            self._calling.pop(caller.thread_id)
         ours = [at for at, m in enumerate(turn) if self._unarchived.pop((caller.thread_id, m.id))]
         with self._parts.database.write() as session:
             thread = open_thread(session, caller.thread_id, caller.user_id, chain)

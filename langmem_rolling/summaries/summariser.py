@@ -48,7 +48,7 @@ class Summariser:
         reads = min(input_limit(model) or limit, _MOST_WINDOWS_A_PIECE * limit)
         self._target = min(length.target, max(reads // 8, 20))
         framing = prompt.request(settings.summary_prompt, "", self._target, True)
-        room = reads - sum(map(self._counter.message, framing)) - self._target * 3 // 2
+        room = reads * 49 // 50 - sum(map(self._counter.message, framing))
         self.room = max(room, min(_LEAST_ROOM, reads // 2))
 
     @property

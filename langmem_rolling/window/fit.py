@@ -76,13 +76,14 @@ class _Squeeze:
         """Drop what must go for the rest to fit: older steps, parallel calls, the oldest pins."""
         if self.least() <= room:
             return
-        needed = [self._request, self._steps[-1]]
+        last = self._steps[-1]
+        needed = [self._request, last]
         optional = [step for step in self._steps if not any(step is other for other in needed)]
         self._drop([step for step in optional if not is_pinned_step(step)], room)
         pins = [step for step in optional if is_pinned_step(step)]
         if self.least() > room:
             others = self.least() - sum(self._leasts(self._steps[-1]))
-            self._steps[-1] = self._thinned(self._steps[-1], max(room - others, room // 2))
+            self._steps[-1] = self._thinned(last, max(room - others, room // 2))
         if dropped := self._drop(pins, room):
             logger.warning(
                 "%d pinned messages don't fit in the window, and were left out, oldest first. "
@@ -92,7 +93,7 @@ class _Squeeze:
         if self.least() > room:
             self._floor, self._spare_pins = 0, False
             others = self.least() - sum(self._leasts(self._steps[-1]))
-            self._steps[-1] = self._thinned(self._steps[-1], room - others)
+            self._steps[-1] = self._thinned(last, room - others)
 
     def cut_to(self, room: int) -> list[Step]:
         """Cut the biggest messages to one size, the largest at which all fit."""
@@ -125,7 +126,7 @@ class _Squeeze:
         return [self._least(slot) for slot in step]
 
     def _least(self, slot: Slot) -> int:
-        if slot.size <= self._floor:
+        if slot.size <= self._floor or not slot.whole:
             return slot.size
         if id(slot) not in self._smallest:
             self._smallest[id(slot)] = slot, self._cut(slot, 0).size
@@ -152,7 +153,8 @@ class _Squeeze:
 
         def keeping(count: int) -> Step:
             kept = dict(list(enumerate(calls))[-count:])
-            fewer = with_calls(reply, kept)
+            slot = step[0].showing(with_calls(reply, kept), self._counter.message)
+            fewer = self._cut(slot, self._floor * count).message
             note = f"[{len(calls) - count} more calls were made here. They don't fit, and are in "
             note += "the archive with their results.]"
             if isinstance(fewer.content, str):
@@ -161,7 +163,7 @@ class _Squeeze:
                 fewer.content = [*fewer.content, {"type": "text", "text": note}]
             ids = {call["id"] for call in kept.values()}
             results = [s for s in step[1:] if getattr(s.message, "tool_call_id", None) in ids]
-            return [step[0].showing(fewer, self._counter.message)._replace(whole=False), *results]
+            return [slot.showing(fewer, self._counter.message)._replace(whole=False), *results]
 
         if sum(self._leasts(step)) <= room:
             return step

@@ -1,0 +1,97 @@
+from typing import Annotated
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import HumanMessage
+from langchain_core.prompts import ChatPromptTemplate
+from langgraph.channels import UntrackedValue
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from langmem_rolling import Context
+from langmem_rolling.flow import run
+from langmem_rolling.graph import archive, check_tokens, retrieve, summarize_and_trim
+from tests.support.chats import chat, config, contents
+from tests.support.memories import summariser
+from tests.support.models import ScriptedModel
+
+
+def through(memory, nodes, messages):
+    state = {"messages": messages, "thread_id": "t", "user_id": "ming"}
+    for node in nodes:
+        state |= run(node(state, memory._parts))
+    return state
+
+
+def test_archive_stores_the_messages(memory):
+    work = through(memory, [archive], chat(2))["memory_work"]
+    assert memory.history("t") == chat(2) == [r.message for r in work.draft.contents.recent]
+
+
+@pytest.mark.parametrize(("characters", "over"), [(3_172, False), (3_173, True)])
+def test_check_tokens_is_over_past_four_fifths(memory, characters, over):
+    work = through(memory, [archive, check_tokens], ["x" * characters])["memory_work"]
+    assert (work.draft.tokens, work.over) == (800 + over, over)
+
+
+def test_summarize_and_trim_keeps_the_last_three(open_memory):
+    memory, messages = open_memory(summariser()), chat(12)[:-1]
+    window = through(memory, [archive, summarize_and_trim], messages)["memory_work"].window
+    assert window.context.messages[1:] == messages[-3:]
+    assert window.context.summary.startswith("SUMMARY q0x")
+
+
+def test_retrieve_adds_dated_recall_to_the_request(memory):
+    memory.add("My locker code is 4417", thread_id="old", user_id="ming")
+    context = through(memory, [archive, retrieve], ["What is my locker code?"])["context"]
+    (request,) = context.messages
+    assert request.text.startswith("What is my locker code?\n\n<recalled>")
+    assert "2026-03-02" in request.text and "user: My locker code is 4417" in request.text
+    assert contents(hit.message for hit in context.recalled) == ["My locker code is 4417"]
+
+
+def test_a_node_runs_alone_from_the_compiled_graph(memory):
+    memory.graph.nodes["archive"].invoke({"messages": "Hi", "thread_id": "t"})
+    assert contents(memory.history("t")) == ["Hi"]
+
+
+def test_every_call_takes_the_graphs_path(memory):
+    class Path(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, *, name=None, **kwargs):
+            if name in memory.graph.nodes and name != START:
+                names.append(name)
+
+    for messages, middle in ((["Hi"], []), (chat(20), ["summarize_and_trim"])):
+        names = []
+        memory.as_runnable().invoke(messages, {**config(), "callbacks": [Path()]})
+        assert names == ["archive", "check_tokens", *middle, "retrieve"]
+
+
+def test_a_hand_built_graph_uses_the_whole_as_one_node(open_memory):
+    class State(MessagesState):
+        context: Annotated[Context, UntrackedValue]
+
+    memory, model = open_memory(summariser()), ScriptedModel(limit=1_000)
+    builder = StateGraph(State)
+    builder.add_node("memory", memory.graph)
+    builder.add_node("answer", lambda state: {"messages": model.invoke(state["context"].messages)})
+    builder.add_edge(START, "memory").add_edge("memory", "answer")
+    app = builder.compile(checkpointer=InMemorySaver())
+    streamed = [
+        chunk.text
+        for question in chat(40)[::2]
+        for chunk, _ in app.stream({"messages": question}, config(), stream_mode="messages")
+    ]
+    assert "".join(streamed) == "Noted." * 40
+    assert "SUMMARY q0x" in model.calls[-1][0].text
+    assert memory.history("t") == app.get_state(config()).values["messages"][:-1]
+    assert memory.search("q3x", user_id="ming")[0].message.id == "u3"
+
+
+async def test_the_runnable_takes_a_prompt_or_a_state(memory):
+    prompt = ChatPromptTemplate([("system", "Be kind."), ("user", "{question}")])
+    model = ScriptedModel()
+    await (prompt | memory.as_runnable() | model).ainvoke({"question": "One"}, config())
+    state = {"messages": [HumanMessage("Two")]}
+    await (memory.as_runnable(system="Be brief.") | model).ainvoke(state, config())
+    assert contents(model.calls[1]) == ["Be brief.", "One", "Two"]
