@@ -64,15 +64,19 @@ def run(flow: Flow[T]) -> T:
 async def arun(flow: Flow[T]) -> T:
     """Drive a flow to its end without blocking the event loop."""
     outcomes = None
-    while True:
-        # A future refuses to carry a bare StopIteration, even as its result.
-        (step,) = await asyncio.to_thread(lambda sent: [_advance(flow, sent)], outcomes)
-        if isinstance(step, StopIteration):
-            return cast(T, step.value)
-        if len(step) == 1:
-            outcomes = [await _aoutcome(step[0])]
-        else:
-            outcomes = await asyncio.gather(*map(_aoutcome, step))
+    try:
+        while True:
+            # A future refuses to carry a bare StopIteration, even as its result.
+            (step,) = await asyncio.to_thread(lambda *args: [_advance(*args)], flow, outcomes)
+            if isinstance(step, StopIteration):
+                return cast(T, step.value)
+            if len(step) == 1:
+                outcomes = [await _aoutcome(step[0])]
+            else:
+                outcomes = await asyncio.gather(*map(_aoutcome, step))
+    finally:
+        # A cancellation's traceback would keep the flow from closing, and its lease held.
+        del flow
 
 
 def blocking(start: Callable[P, Flow[T]]) -> Callable[P, T]:

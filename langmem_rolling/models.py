@@ -7,7 +7,8 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
 from langmem_rolling.errors import InvalidInputError
@@ -43,7 +44,7 @@ def resolve_model(model: object) -> Model | None:
 
 def input_limit(model: object) -> int | None:
     """Return how many tokens a model reads, where its profile says."""
-    profile = getattr(model, "profile", None)
+    profile = getattr(_unwrapped(model), "profile", None)
     limit = profile.get("max_input_tokens") if isinstance(profile, dict) else None
     return limit if isinstance(limit, int) and limit > 0 else None
 
@@ -55,8 +56,8 @@ def ask(model: Model, prompt: Sequence[BaseMessage], purpose: str, timeout: floa
         "tags": [TAG_NOSTREAM, TAG_HIDDEN, "langmem_rolling"],
     }
     # `astream_events` ignores the tags, and would show the tokens of any model that streams.
-    inner = model.bound if isinstance(model, RunnableBinding) else model
-    options: dict[str, Any] = {"stream": False} if isinstance(inner, BaseChatModel) else {}
+    is_chat_model = isinstance(_unwrapped(model), BaseChatModel)
+    options: dict[str, Any] = {"stream": False} if is_chat_model else {}
     return Call(
         lambda: model.invoke(list(prompt), config, **options),
         lambda: model.ainvoke(list(prompt), config, **options),
@@ -81,3 +82,10 @@ def describe(error: BaseException) -> str:
     """Name a failure for the log. Its text is left out, since it may quote the conversation."""
     status = getattr(error, "status_code", None)
     return type(error).__name__ + (f" {status}" if isinstance(status, int) else "")
+
+
+def _unwrapped(model: object) -> object:
+    """Look through `bind`, `with_retry` and `with_fallbacks`, which pass a call's options on."""
+    if isinstance(model, RunnableBindingBase):
+        return _unwrapped(model.bound)
+    return _unwrapped(model.runnable) if isinstance(model, RunnableWithFallbacks) else model

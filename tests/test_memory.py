@@ -110,7 +110,7 @@ def test_callbacks_see_what_the_memory_spends(open_memory):
     answer = AIMessage("Summary", usage_metadata=usage, response_metadata={"model_name": "m"})
     memory = open_memory(summariser(lambda _: answer))
     with get_usage_metadata_callback() as callback:
-        memory.prepare(chat(11)[:-1], thread_id="t")
+        memory.prepare(chat(12)[:-1], thread_id="t")
     assert callback.usage_metadata == {"m": usage}
 
 

@@ -5,15 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 from langmem_rolling.archive.threads import check_id
-from langmem_rolling.erasure.removal import (
-    remove_facts,
-    remove_messages,
-    remove_thread,
-    remove_user,
-    total,
-)
+from langmem_rolling.erasure.removal import Removal, total
 from langmem_rolling.errors import InvalidInputError, StorageError
 from langmem_rolling.facts.book import parse_fact_id
 from langmem_rolling.facts.standing import strength_of
@@ -78,7 +73,7 @@ class Eraser:
             else:
                 scopes = list(filter(None, [threads.find_scope(session, user_id)]))
         counts = [
-            self._erase(lambda s, scope=scope: self._prune(s, scope, expired), dry_run)  # type: ignore[misc]
+            self._erase(partial(self._prune, scope=scope, expired=expired), dry_run)
             for scope in scopes
         ]
         return self._finish(total(Erased(), *counts), dry_run)
@@ -112,7 +107,8 @@ class Eraser:
             for fact in facts.every(session, scope)
             if not fact.stated and expired(fact.mentioned_at, strength_of(fact, self._settings))
         ]
-        counts = [remove_facts(session, scope, faded)]
+        removal = Removal(session, scope)
+        removal.of_facts(faded)
         for main in threads.in_scope(session, scope):
             parts = []
             for thread in threads.with_chains(session, main.name):
@@ -125,10 +121,11 @@ class Eraser:
                 live = [link for link in messages.all_links(session, thread) if not link.erased]
                 parts.append((thread, [link for link in live if link.id in doomed], live))
             if all(len(doomed) == len(live) > 0 for _, doomed, live in parts):
-                counts.append(remove_thread(session, main.name))
+                removal.of_thread(main.name)
             else:
-                counts += [remove_messages(session, thread, links) for thread, links, _ in parts]
-        return total(*counts)
+                for thread, links, _ in parts:
+                    removal.of_messages(thread, links)
+        return removal.finish()
 
 
 def _bounds(
@@ -157,8 +154,10 @@ def _forget(session: Session, target: _Target) -> Erased:
             return Erased()
         session.lock(scope)
     if target.thread_id is not None and (thread := threads.find(session, target.thread_id)):
-        if scope not in (None, threads.locked(session, thread).scope):
+        owner = threads.locked(session, thread).scope
+        if scope not in (None, owner):
             return Erased()
+        scope = owner
     elif target.thread_id is not None and scope is not None:
         return Erased()
 
@@ -166,10 +165,16 @@ def _forget(session: Session, target: _Target) -> Erased:
         return _forget_fact(session, target, target.fact_id, scope)
     if target.message_id is not None:
         found = _find_messages(session, target, target.message_id, scope)
-        return total(Erased(), *(remove_messages(session, *pair) for pair in found))
+        removal = Removal(session, scope or (found[0][0].scope if found else 0))
+        for thread, links in found:
+            removal.of_messages(thread, links)
+        return removal.finish()
+    removal = Removal(session, scope or 0)
     if target.thread_id is not None:
-        return remove_thread(session, target.thread_id)
-    return Erased() if scope is None else remove_user(session, scope)
+        removal.of_thread(target.thread_id)
+    else:
+        removal.of_user()
+    return removal.finish()
 
 
 def _forget_fact(session: Session, target: _Target, fact_id: str, scope: int | None) -> Erased:
@@ -186,7 +191,9 @@ def _forget_fact(session: Session, target: _Target, fact_id: str, scope: int | N
             for source in messages.records(session, owner, ids)
         ):
             return Erased()
-    return remove_facts(session, owner, [key])
+    removal = Removal(session, owner)
+    removal.of_facts([key])
+    return removal.finish()
 
 
 def _find_messages(

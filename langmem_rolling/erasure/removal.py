@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import astuple
 
 from langmem_rolling.archive import branches
+from langmem_rolling.erasure.quotes import quoting
 from langmem_rolling.facts import ledger
 from langmem_rolling.storage import checkpoints, facts, messages, summaries, threads, uploads
 from langmem_rolling.storage.messages import ERASED_ALONE, ERASED_WITH_THREAD, Link
@@ -17,69 +18,85 @@ def total(*counts: Erased) -> Erased:
     return Erased(*map(sum, zip(*map(astuple, counts), strict=True)))
 
 
-def remove_messages(session: Session, thread: Thread, links: Sequence[Link]) -> Erased:
-    """Erase messages of a locked thread. Their summaries are rebuilt from the rest when needed."""
-    if not links:
-        return Erased()
-    records = messages.records(session, thread.scope, [link.id for link in links])
-    outdated = tiling.outdate(session, thread, links)
-    dropped = _blank(session, thread, links, ERASED_ALONE)
-    checkpoints.erase(session, thread.name, [record.message for record in records])
-    checkpoints.erase_derived(session, [thread.name])
-    return Erased(messages=len(links), summaries=outdated, facts=dropped)
+class Removal:
+    """One erasure within a locked scope. `finish` completes it."""
 
+    def __init__(self, session: Session, scope: int) -> None:
+        self._session, self._scope = session, scope
+        self._count = Erased()
+        self._refs: set[str] = set()
+        self._facts_went = False
 
-def remove_thread(session: Session, name: str) -> Erased:
-    """Erase a thread with its branches, sub-agents and checkpoints, and leave it with no owner."""
-    counts = []
-    for thread in threads.with_chains(session, name):
-        thread = threads.locked(session, thread)
-        links = [link for link in messages.all_links(session, thread) if not link.erased]
-        written = summaries.every(session, thread)
-        summaries.delete(session, thread, [summary.id for summary in written])
-        dropped = _blank(session, thread, links, ERASED_WITH_THREAD)
-        uploads.retract(session, thread, None)
-        facts.delete_standing(session, thread)
-        if thread.user_id is not None:
-            threads.move(session, thread, threads.ensure_scope(session, None))
-        counts.append(
-            Erased(int(bool(links) and not thread.chain), len(links), len(written), dropped)
-        )
-    checkpoints.erase(session, name, None)
-    return total(Erased(), *counts)
+    def of_messages(self, thread: Thread, links: Sequence[Link]) -> None:
+        """Erase messages. Their summaries are rebuilt from the rest when they are next needed."""
+        if not links:
+            return
+        session = self._session
+        records = messages.records(session, thread.scope, [link.id for link in links])
+        outdated = tiling.outdate(session, thread, links)
+        self._refs |= {summary.ref for summary in outdated}
+        self._blank(thread, links, ERASED_ALONE)
+        checkpoints.erase(session, thread.name, [record.message for record in records])
+        checkpoints.erase_derived(session, [thread.name])
+        self._add(Erased(summaries=len(outdated)))
 
+    def of_thread(self, name: str) -> None:
+        """Erase a thread with its branches, sub-agents and checkpoints, and leave it ownerless."""
+        session = self._session
+        for thread in threads.with_chains(session, name):
+            thread = threads.locked(session, thread)
+            links = [link for link in messages.all_links(session, thread) if not link.erased]
+            written = summaries.every(session, thread)
+            self._refs |= {summary.ref for summary in written}
+            summaries.delete(session, thread, [summary.id for summary in written])
+            self._blank(thread, links, ERASED_WITH_THREAD)
+            uploads.retract(session, thread, None)
+            facts.delete_standing(session, thread)
+            if thread.user_id is not None:
+                threads.move(session, thread, threads.ensure_scope(session, None))
+            self._add(Erased(threads=int(bool(links) and not thread.chain), summaries=len(written)))
+        checkpoints.erase(session, name, None)
 
-def remove_user(session: Session, scope: int) -> Erased:
-    """Erase all of a locked scope, and its user's id."""
-    known = [fact.id for fact in facts.every(session, scope)]
-    facts.delete(session, scope, known)
-    counts = [remove_thread(session, thread.name) for thread in threads.in_scope(session, scope)]
-    threads.disown(session, scope)
-    threads.expire_caches(session, scope)
-    return total(Erased(facts=len(known)), *counts)
+    def of_user(self) -> None:
+        """Erase all of the scope, and its user's id."""
+        known = [fact.id for fact in facts.every(self._session, self._scope)]
+        facts.delete(self._session, self._scope, known)
+        self._add(Erased(facts=len(known)))
+        for thread in threads.in_scope(self._session, self._scope):
+            self.of_thread(thread.name)
+        threads.disown(self._session, self._scope)
 
+    def of_facts(self, ids: Collection[int]) -> None:
+        """Erase facts. The messages that they came from stay."""
+        if ids:
+            self._note_facts(ledger.forget(self._session, self._scope, ids))
 
-def remove_facts(session: Session, scope: int, ids: Collection[int]) -> Erased:
-    """Erase facts of a locked scope. The messages that they came from stay."""
-    if not ids:
-        return Erased()
-    count = ledger.forget(session, scope, ids)
-    _erase_shown_facts(session, scope)
-    threads.expire_caches(session, scope)
-    return Erased(facts=count)
+    def finish(self) -> Erased:
+        """Erase the copies of what went, and return how much that was in all."""
+        session, scope = self._session, self._scope
+        while self._refs:
+            refs, self._refs = self._refs, set()
+            for thread, links in quoting(session, scope, refs):
+                self.of_messages(thread, links)
+        if self._facts_went:
+            checkpoints.erase_derived(session, [t.name for t in threads.in_scope(session, scope)])
+        if self._count:
+            threads.expire_caches(session, scope)
+        return self._count
 
+    def _blank(self, thread: Thread, links: Sequence[Link], how: int) -> None:
+        session, ids = self._session, [link.id for link in links]
+        branches.withdraw(session, thread, links)
+        messages.blank(session, thread.scope, ids, how)
+        self._refs |= {f"{messages.REF_PREFIX}{key}" for key in ids}
+        self._add(Erased(messages=len(ids)))
+        self._note_facts(ledger.drop_derived(session, thread.scope, ids))
+        branches.changed(session, threads.get(session, thread.id))
 
-def _blank(session: Session, thread: Thread, links: Sequence[Link], how: int) -> int:
-    """Blank messages, and return how many facts went with them."""
-    ids = [link.id for link in links]
-    branches.withdraw(session, thread, links)
-    messages.blank(session, thread.scope, ids, how)
-    if dropped := ledger.drop_derived(session, thread.scope, ids):
-        _erase_shown_facts(session, thread.scope)
-    threads.expire_caches(session, thread.scope)
-    branches.changed(session, thread)
-    return dropped
+    def _note_facts(self, ids: Collection[int]) -> None:
+        self._refs |= {f"{facts.REF_PREFIX}{key}" for key in ids}
+        self._facts_went |= bool(ids)
+        self._add(Erased(facts=len(ids)))
 
-
-def _erase_shown_facts(session: Session, scope: int) -> None:
-    checkpoints.erase_derived(session, [thread.name for thread in threads.in_scope(session, scope)])
+    def _add(self, count: Erased) -> None:
+        self._count = total(self._count, count)

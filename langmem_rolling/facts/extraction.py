@@ -15,15 +15,17 @@ from langmem_rolling.storage import facts, messages, threads
 from langmem_rolling.storage.facts import EXTRACTED, READ, FactRow
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Database, Session
+from langmem_rolling.summaries.transcript import dated
 from langmem_rolling.window.cut import cut_text
 from langmem_rolling.window.tokens import Counter
 
 logger = logging.getLogger(__name__)
 
-_MESSAGES_A_BATCH = 200
+_MESSAGES_A_BATCH = 1_000
 _KNOWN_FACTS = 40
 _LEAST_ROOM = 300
-_MOST_ROOM = 16_000
+_MOST_ROOM = 32_000
+_ANY_MODEL_READS = 3_000
 
 
 @dataclass(frozen=True)
@@ -84,21 +86,22 @@ class Extractor:
 
     def _batch(self, session: Session, scope: int, ids: list[int], limit: int) -> _Batch:
         count = self._counter.text
-        reads = min(input_limit(self._model) or limit, 4 * limit)
-        room = (reads - count(prompt.INSTRUCTIONS)) * 3 // 5
+        reads = min(input_limit(self._model) or max(limit, _ANY_MODEL_READS), _MOST_ROOM)
+        # What the known facts don't take.
+        room = (reads - count(prompt.INSTRUCTIONS)) * 3 // 4
         room = max(min(room, self._most_room), _LEAST_ROOM)
         chosen: list[tuple[Record, str]] = []
         used = 0
         for key in ids:
             (record,) = messages.records(session, scope, [key])
             text = cut_text(content_text(record.message), room * 3 // 4, self._counter)
-            line = f"[{record.created_at:%A %Y-%m-%d}] {text}"
-            used += count(line) + 3
+            same_day = chosen and chosen[-1][0].created_at.date() == record.created_at.date()
+            used += count(text) + (3 if same_day else 15)
             if chosen and used > room:
                 break
-            chosen.append((record, line))
+            chosen.append((record, text))
         chosen.sort(key=lambda pair: (pair[0].created_at, pair[0].id))
-        lines = [line for _, line in chosen]
+        lines = dated(chosen, " ")
 
         said = "\n".join(content_text(record.message)[:2_000] for record, _ in chosen)
         candidates = [fact for fact, _ in related(session, scope, said, _KNOWN_FACTS)]
@@ -106,7 +109,7 @@ class Extractor:
         candidates += facts.freshest(session, scope, _KNOWN_FACTS)
         known, used = [], 0
         for fact in list(dict.fromkeys(candidates))[:_KNOWN_FACTS]:
-            if used + (size := count(fact.text) + 3) <= max(room // 3, _LEAST_ROOM // 2):
+            if used + (size := count(fact.text) + 3) <= max(room // 4, _LEAST_ROOM // 2):
                 known.append(fact)
                 used += size
         epoch = threads.scope_epoch(session, scope)

@@ -70,22 +70,22 @@ def reconsider(session: Session, scope: int, messages: Collection[int]) -> None:
         facts.expire_standing(session, scope)
 
 
-def drop_derived(session: Session, scope: int, messages: Collection[int]) -> int:
+def drop_derived(session: Session, scope: int, messages: Collection[int]) -> set[int]:
     """Delete the facts taken from these messages. Their other sources will be read again."""
     touched = {fact for fact, _, _ in facts.sources(session, scope, "message", messages)}
     derived = {fact.id for fact in facts.by(session, scope, "id", touched) if fact.stated != STATED}
     if derived:
         facts.mark_unread(session, scope, _source_messages(session, scope, derived))
         _delete(session, scope, derived)
-    return len(derived)
+    return derived
 
 
-def forget(session: Session, scope: int, ids: Collection[int]) -> int:
+def forget(session: Session, scope: int, ids: Collection[int]) -> set[int]:
     """Delete facts with their history, which would else be current again, and for good."""
     doomed = {*ids, *_reachable(session, scope, ids, "later")}
     facts.mark(session, scope, _source_messages(session, scope, doomed), BARRED)
     _delete(session, scope, doomed)
-    return len(doomed)
+    return doomed
 
 
 def _source_messages(session: Session, scope: int, ids: Collection[int]) -> set[int]:

@@ -1,6 +1,6 @@
 """Chooses the facts that stand in a thread's window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
 from langmem_rolling.facts.related import related
 from langmem_rolling.recall.strength import strength
@@ -34,33 +34,39 @@ def held(session: Session, thread: Thread) -> tuple[bool, list[FactRow] | None]:
     return ever, [rows[key] for key in ids] if len(rows) == len(ids) else None
 
 
+def strongest(
+    session: Session, scope: int, settings: Settings, room: int, count: Callable[[str], int]
+) -> list[FactRow]:
+    """Return the strongest facts that fit in `room` tokens, without the faded ones."""
+    rated = [(strength_of(f, settings), f) for f in facts.freshest(session, scope, _CANDIDATES)]
+    rated.sort(key=lambda p: (p[0], bool(p[1].stated), p[1].mentioned_at, p[1].id), reverse=True)
+    chosen = []
+    for rating, fact in rated:
+        if rating >= FADED and room > 0 and (size := count(fact.text) + 2) <= room:
+            chosen.append(fact)
+            room -= size
+    return chosen
+
+
 def choose(
     database: Database, thread: Thread, settings: Settings, room: int, count: Callable[[str], int]
 ) -> list[FactRow]:
-    """Choose the strongest facts that fit, and hold them until the next compaction."""
+    """Choose a window's facts, and hold them until the next compaction."""
     with database.write() as session:
         thread = threads.locked(session, thread)
-        rated = [
-            (strength_of(fact, settings), fact)
-            for fact in facts.freshest(session, thread.scope, _CANDIDATES)
-        ]
-        rated.sort(
-            key=lambda p: (p[0], bool(p[1].stated), p[1].mentioned_at, p[1].id), reverse=True
-        )
-        chosen = []
-        for rating, fact in rated:
-            if rating >= FADED and room > 0 and (size := count(fact.text) + 2) <= room:
-                chosen.append(fact)
-                room -= size
+        chosen = strongest(session, thread.scope, settings, room, count)
         facts.set_standing(session, thread, [fact.id for fact in chosen])
     return chosen
 
 
 def recalled(
-    session: Session, thread: Thread, question: str, shown: list[FactRow]
+    session: Session, scope: int, question: str, standing: Sequence[FactRow], shown: Collection[int]
 ) -> list[FactRow]:
-    """Return the facts that a question bears on and that the window doesn't show."""
-    standing = {fact.id for fact in shown}
-    found = related(session, thread.scope, question[:2_000], _RECALLED + len(shown))
-    relevant = [f for f, score in found if score >= _LEAST_RELEVANCE and f.id not in standing]
-    return relevant[:_RECALLED]
+    """Return the facts that a question bears on, unless the window shows them or their source."""
+    if not facts.any_in(session, scope):
+        return []
+    found = related(session, scope, question[:2_000], _RECALLED + len(standing))
+    relevant = [f for f, score in found if score >= _LEAST_RELEVANCE and f not in standing]
+    sources = facts.sources(session, scope, "fact", [f.id for f in relevant]) if relevant else []
+    in_sight = {fact for fact, message, _ in sources if message in shown}
+    return [fact for fact in relevant if fact.id not in in_sight][:_RECALLED]

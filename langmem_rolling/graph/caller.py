@@ -1,5 +1,6 @@
 """Who is calling: the thread and the user of the run, never of a model's arguments."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from langgraph.runtime import get_runtime
 from langmem_rolling.archive.threads import optional_id
 from langmem_rolling.errors import InvalidInputError
 
-_TOOL_NODES = ("tools", "tool_node")
+# LangGraph doesn't say whether a graph runs inside a tool, so go by the node's name.
+_TOOL_NODE = re.compile(r"(?:\w+_)?tools?(?:_?node|_executor)?:|action:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Caller:
         """The name of the chain of an agent that runs inside a tool, or else ""."""
         parts = self.namespace.split("|")
         for at in reversed(range(len(parts))):
-            if parts[at].partition(":")[0] in _TOOL_NODES:
+            if _TOOL_NODE.match(parts[at]):
                 # LangGraph numbers the second and later graphs that one task runs.
                 numbered = at + 1 < len(parts) and parts[at + 1].isdigit()
                 return "|".join(parts[: at + 1 + numbered])

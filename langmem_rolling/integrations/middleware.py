@@ -45,8 +45,6 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         self._calibrations: Cache[tuple[object, ...], Calibration] = Cache(_MODELS)
         # Replies wait here, by thread and id, until they have passed the agent's redaction.
         self._unarchived: Cache[tuple[str | None, str | None], bool] = Cache(_RUNNING_TURNS)
-        # For a thread whose tools are running: how deep its agent is, and the reply that called.
-        self._calling: Cache[str | None, tuple[int, str | None]] = Cache(_RUNNING_TURNS)
 
     @property
     def name(self) -> str:
@@ -74,14 +72,13 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def _call_model(self, asked: ModelRequest[Any], handler: Handler) -> Flow[ModelResponse[Any]]:
         model_call, config = ModelCall.of(asked), _running_config()
         caller = identify(config, getattr(asked.runtime, "context", None))
-        chain = self._chain(caller, model_call.conversation)
         limit = self._parts.limit(asked.model)
         model, calibration = self._calibration(asked.model)
         request = Request(
             model_call.conversation,
             caller.thread_id,
             caller.user_id,
-            chain,
+            caller.chain,
             model_call.system,
             model_call.schemas,
             [*model_call.before, *model_call.after],
@@ -117,20 +114,18 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         usage = getattr(reply, "usage_metadata", None) or {}
         calibration = calibration.after(window.tokens, usage.get("input_tokens"), limit)
         self._calibrations.put(model, calibration)
-        self._note(caller, chain, reply)
+        if reply is not None and reply.id is not None:
+            self._unarchived.put((caller.thread_id, reply.id), True)
         return response
 
     def _archive_reply(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> Flow[None]:
         caller = identify(_running_config(), runtime.context)
         if caller.thread_id is None:
             return
-        chain = self._chain(caller, messages)
         turn = _last_turn(messages)
-        if not chain and not (turn and getattr(turn[-1], "tool_calls", None)):
-            self._calling.pop(caller.thread_id)
         ours = [at for at, m in enumerate(turn) if self._unarchived.pop((caller.thread_id, m.id))]
         with self._parts.database.write() as session:
-            thread = open_thread(session, caller.thread_id, caller.user_id, chain)
+            thread = open_thread(session, caller.thread_id, caller.user_id, caller.chain)
             finish(session, thread, turn, min(ours, default=None), self._parts.settings.now())
         if self._parts.settings.background:
             yield from self._parts.embed(thread.scope)
@@ -155,22 +150,6 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if waited and role_of(messages[-1]) != "user":
             return "extend"
         return "rewind" if config.get("metadata", {}).get("checkpoint_id") else "unknown"
-
-    def _chain(self, caller: Caller, messages: Sequence[BaseMessage]) -> str:
-        """Name a sub-agent's chain, also where the node that runs tools has an unusual name."""
-        if caller.chain or not (calling := self._calling.get(caller.thread_id)):
-            return caller.chain
-        depth, reply = calling
-        if caller.namespace.count("|") > depth and all(m.id != reply for m in messages):
-            return caller.namespace.rpartition("|")[0]
-        return ""
-
-    def _note(self, caller: Caller, chain: str, reply: BaseMessage | None) -> None:
-        if reply is None or reply.id is None:
-            return
-        self._unarchived.put((caller.thread_id, reply.id), True)
-        if not chain and getattr(reply, "tool_calls", None):
-            self._calling.put(caller.thread_id, (caller.namespace.count("|"), reply.id))
 
 
 def _last_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:

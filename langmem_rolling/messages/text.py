@@ -20,6 +20,9 @@ MEDIA_BLOCKS = frozenset(
 FENCES = ("memory", "facts", "summary", "recalled", "conversation", "note", "known")
 """The tags that we put around data in a prompt."""
 
+OWN_TOOLS = ("search_memory", "read_memory", "remember_fact", "forget_fact")
+"""The tools whose results only repeat what the memory holds."""
+
 _FENCE = re.compile(rf"<(?=\s{{0,20}}/?\s{{0,20}}(?:{'|'.join(FENCES)})\b)", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = {

@@ -77,6 +77,10 @@ def every(session: Session, scope: int) -> list[FactRow]:
     return _select(session, "scope = ? ORDER BY id", scope)
 
 
+def any_in(session: Session, scope: int) -> bool:
+    return bool(session.execute("SELECT 1 FROM memory_facts WHERE scope = ? LIMIT 1", [scope]))
+
+
 def by(session: Session, scope: int, column: str, values: Iterable[int]) -> list[FactRow]:
     """Return the facts whose `id` or `digest` is among the values."""
     chosen, keys = among(session, column, values)

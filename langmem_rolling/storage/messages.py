@@ -1,6 +1,6 @@
 """Queries on archived messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -172,6 +172,17 @@ def pinned(session: Session, thread: Thread, stop: int) -> list[Record]:
         f"""SELECT {_RECORD} FROM memory_messages
             WHERE {_ON_BRANCH} AND pinned = 1 AND position < ? ORDER BY position""",
         [thread.scope, thread.id, stop],
+    )
+    return [_record(row) for row in rows]
+
+
+def results_of(session: Session, thread: Thread, tools: Sequence[str]) -> list[Record]:
+    """Return what these tools answered, on any branch."""
+    rows = session.execute(
+        f"""SELECT {_RECORD} FROM memory_messages
+            WHERE scope = ? AND thread = ? AND role = 'tool'
+              AND speaker IN ({", ".join("?" * len(tools))})""",
+        [thread.scope, thread.id, *tools],
     )
     return [_record(row) for row in rows]
 

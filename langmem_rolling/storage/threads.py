@@ -60,6 +60,11 @@ def in_scope(session: Session, scope: int) -> list[Thread]:
     return _select(session, "t.scope = ?", scope)
 
 
+def with_their_chains(session: Session, scope: int) -> list[Thread]:
+    """Return a scope's threads, and the chains of their sub-agents."""
+    return _select(session, "t.name IN (SELECT name FROM memory_threads WHERE scope = ?)", scope)
+
+
 def every(session: Session) -> list[Thread]:
     """Return every user's threads, without the chains of sub-agents."""
     return _select(session, "t.chain = ''")

@@ -33,7 +33,7 @@ def retile(session: Session, thread: Thread, stop: int) -> None:
     summaries.set_shown(session, thread, [s.id for s in tiles], True)
 
 
-def outdate(session: Session, thread: Thread, links: Iterable[Link]) -> int:
+def outdate(session: Session, thread: Thread, links: Iterable[Link]) -> list[Summary]:
     """Drop the text of every summary, on any branch, that may have read these messages."""
     positions = sorted(link.position for link in links if link.active != ASIDE)
     touched = [
@@ -48,7 +48,7 @@ def outdate(session: Session, thread: Thread, links: Iterable[Link]) -> int:
             if not summary.level:
                 summaries.update(session, thread, replace(summary, text=None, attempts=0))
         retile(session, thread, stop)
-    return sum(summary.text is not None for summary in touched)
+    return [summary for summary in touched if summary.text is not None]
 
 
 def next_merge(tiles: Sequence[Summary]) -> slice:

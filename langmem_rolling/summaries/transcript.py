@@ -17,15 +17,23 @@ Count = Callable[[str], int]
 
 
 def transcript(records: Iterable[Record]) -> list[str]:
-    """Return a line for each message, with the date wherever the day changes."""
-    lines, day = [], None
+    """Return a line for each message."""
+    lines = []
     for record in records:
         message = record.message
         speaker = role_of(message) + (f" ({message.name})" if message.name else "")
-        dated = "" if day == record.created_at.date() else f"[{record.created_at:%A %Y-%m-%d}]\n"
-        lines.append(escape(f"{dated}{speaker}: {full_text(message)}"))
+        lines.append((record, escape(f"{speaker}: {full_text(message)}")))
+    return dated(lines, "\n")
+
+
+def dated(lines: Iterable[tuple[Record, str]], joint: str) -> list[str]:
+    """Return each message's line, led by its date wherever the day changes."""
+    result, day = [], None
+    for record, line in lines:
+        is_new = day != record.created_at.date()
+        result.append(f"[{record.created_at:%A %Y-%m-%d}]{joint}{line}" if is_new else line)
         day = record.created_at.date()
-    return lines
+    return result
 
 
 def spoken(records: Iterable[Record]) -> list[tuple[str, str]]:

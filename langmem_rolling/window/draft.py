@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage.facts import FactRow
-from langmem_rolling.window.budget import Budget
+from langmem_rolling.window.budget import COMPRESS_AHEAD_AT, COMPRESS_AT, Budget
 from langmem_rolling.window.contents import Contents
 from langmem_rolling.window.fit import opened
 from langmem_rolling.window.notes import Notes
@@ -69,6 +69,16 @@ class Draft:
         counter = self.frame.counter
         said = self.notes.size(counter) + size_of(opened(self.steps, counter))
         return self.budget.limit - self.budget.room + said
+
+    @property
+    def in_background(self) -> bool:
+        return self.frame.settings.background and self.frame.addressable
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it is time to compress."""
+        share = COMPRESS_AHEAD_AT if self.in_background else COMPRESS_AT
+        return self.tokens > share * self.budget.limit
 
     @property
     def is_outdated(self) -> bool:

@@ -231,3 +231,16 @@ def test_fading_deletes_nothing_and_prune_does_on_request(memory, clock, databas
     for bounds in ({}, {"weaker_than": 5}, {"older_than": 30}, {"weaker_than": 1, "user_id": None}):
         with pytest.raises(InvalidInputError):
             memory.prune(**bounds)
+
+
+@pytest.mark.parametrize("target", [{"message_id": "1"}, {"thread_id": "old"}])
+def test_what_our_tools_quoted_is_erased_with_it(open_memory, database, target):
+    memory = open_memory(max_tokens=4_000)
+    memory.add(HumanMessage(f"I play the {SECRET}", id="1"), thread_id="old", user_id="ming")
+    replies = iter([calling("search_memory", "c", query="play"), "Found it."])
+    model = ScriptedModel(reply=lambda _: next(replies))
+    options = {"middleware": [memory.middleware()], "checkpointer": memory.checkpointer()}
+    state = create_agent(model, memory.tools(), **options).invoke({"messages": "Look"}, config())
+    assert SECRET in state["messages"][2].text
+    assert memory.forget(**target).messages == 2
+    assert SECRET.encode() not in stored_bytes(database)

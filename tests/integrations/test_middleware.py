@@ -152,7 +152,7 @@ def test_what_is_redacted_is_never_archived(tmp_path):
         assert not any(b"@example.com" in path.read_bytes() for path in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("tool_node", ["tools", "act"])
+@pytest.mark.parametrize("tool_node", ["tools", "run_tools"])
 def test_a_sub_agent_leaves_its_parents_thread_intact(memory, tool_node):
     inner = ScriptedModel(reply=lambda _: "Zebras are striped")
     helper = create_agent(inner, middleware=[memory.middleware()])
@@ -169,7 +169,7 @@ def test_a_sub_agent_leaves_its_parents_thread_intact(memory, tool_node):
     else:
         once = create_agent(model, middleware=[memory.middleware()])
         builder = StateGraph(MessagesState)
-        builder.add_sequence([("first", once), ("act", ToolNode([research])), ("second", once)])
+        builder.add_sequence([("first", once), (tool_node, ToolNode([research])), ("second", once)])
         agent = builder.add_edge(START, "first").compile()
     state = agent.invoke({"messages": "Go"}, config())
     assert contents(inner.calls[0]) == ["Study zebras"]

@@ -18,7 +18,7 @@ def window(memory, messages, limit=1_000, **options):
 
 def test_a_compaction_leaves_a_summary_and_the_last_three_messages(open_memory):
     messages = chat(20)
-    contexts = play(open_memory(summariser()), messages)
+    contexts = play(open_memory(summariser(), recall_tokens=0), messages)
     first = next(at for at, context in enumerate(contexts) if context.summary)
     assert 700 < contexts[first - 1].tokens <= 800
     summary, *rest = contexts[first].messages

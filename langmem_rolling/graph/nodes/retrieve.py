@@ -44,7 +44,7 @@ def _chosen(work: Work, parts: Parts, window: Window, request: Record) -> Flow[l
     turn = thread.id, request.id, request.digest, thread.scope_epoch
     if (hits := parts.recalled.get(turn)) is not None:
         return hits
-    shown = {slot.record.id for slot in window.slots if slot.record and slot.whole} | {request.id}
+    shown = _shown(window) | {request.id}
     earlier = [record for record in window.kept if record.position < request.position]
     hits = yield from parts.recall.for_turn(thread, request, earlier, shown)
     if parts.mirror:
@@ -58,13 +58,18 @@ def _chosen(work: Work, parts: Parts, window: Window, request: Record) -> Flow[l
     return hits
 
 
+def _shown(window: Window) -> set[int]:
+    """Return the row ids of the messages that the window shows whole."""
+    return {slot.record.id for slot in window.slots if slot.record and slot.whole}
+
+
 def _facts(work: Work, parts: Parts, window: Window, request: Record, room: int) -> str:
     """Return the facts that bear on the request but have faded, or found no place."""
     if work.thread.user_id is None:
         return ""
-    shown = list(work.draft.facts[: len(window.notes.facts)])
+    held, question = work.draft.facts[: len(window.notes.facts)], content_text(request.message)
     with work.database.read() as session:
-        found = standing.recalled(session, work.thread, content_text(request.message), shown)
+        found = standing.recalled(session, work.thread.scope, question, held, _shown(window))
     lines = [f"- [{fact.valid_from:%Y-%m-%d}] {' '.join(fact.text.split())}" for fact in found]
     while lines:
         if work.draft.frame.counter.text(text := fence("facts", "\n".join(lines))) <= room:

@@ -8,7 +8,7 @@ from langmem_rolling.flow import Flow
 from langmem_rolling.graph.learning import learn, refreshed
 from langmem_rolling.graph.state import State, Work
 from langmem_rolling.parts import Parts
-from langmem_rolling.storage import summaries
+from langmem_rolling.storage import leases, summaries
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.summaries.compaction import Compaction
 from langmem_rolling.summaries.summariser import Length, Summariser
@@ -30,7 +30,7 @@ def summarize_and_trim(state: State, parts: Parts) -> Flow[State]:
     """Bring the window under its limit."""
     work: Work = state["memory_work"]
     job = "compact", work.thread.id
-    in_background = parts.settings.background and not work.scratch
+    in_background = work.draft.in_background
     if in_background and work.draft.tokens <= work.draft.budget.limit:
         if _is_due(work.draft):
             ahead = work
@@ -53,10 +53,21 @@ def _stretch(draft: Draft) -> list[Record]:
 
 
 def _is_due(draft: Draft) -> bool:
-    return draft.is_outdated or bool(_stretch(draft))
+    return draft.is_outdated or (draft.is_over and bool(_stretch(draft)))
 
 
 def _compact(work: Work, parts: Parts) -> Flow[Work]:
+    if parts.model is None or work.scratch or not _is_due(work.draft):
+        return _compact_now(work, parts)
+
+    def unless_done_meanwhile() -> Flow[Work]:
+        return _compact_now(refreshed(work, parts, choose=False), parts)
+
+    patience = 2 * parts.settings.timeout
+    return leases.alone(work.database, work.thread.id, patience, unless_done_meanwhile)
+
+
+def _compact_now(work: Work, parts: Parts) -> Flow[Work]:
     if not _is_due(work.draft):
         return work
     before = work.draft.tokens
@@ -94,7 +105,7 @@ def _summarise(work: Work, parts: Parts) -> Flow[tuple[bool, bool]]:
         work.database, work.thread, shown, summariser, length, counter.text, now
     )
     stored = yield from compaction.run(
-        _stretch(draft),
+        _stretch(draft) if draft.is_over else [],
         lambda tiles: replace(draft.notes, facts=(), summaries=tiles).size(counter) <= share,
     )
     return stored, summariser.available
