@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from langmem_rolling.errors import StorageError
+from langmem_rolling.storage import planner
 from langmem_rolling.storage.protocol import Database, Session
 
 LEDGER = "memory_migrations"
@@ -41,28 +42,7 @@ def migrate(database: Database) -> None:
             for statement in filter(str.strip, script.split(";")):
                 session.execute(statement)
             session.execute(f"INSERT INTO {LEDGER} (name) VALUES (?)", [name])
-        if session.dialect == "sqlite":
-            _assume_a_large_archive(session)
-
-
-def _assume_a_large_archive(session: Session) -> None:
-    """Give SQLite's planner fixed statistics, so that its plans are right at every size.
-
-    Without any, it takes `scope = ?` to leave ten rows, and reads all of a user's messages to
-    find a few by their ids.
-    """
-    session.execute("ANALYZE sqlite_master")
-    session.execute("DELETE FROM sqlite_stat1 WHERE tbl GLOB 'memory_*'")
-    for table, index, is_unique, width in session.execute(
-        """SELECT t.name, i.name, i."unique", (SELECT count(*) FROM pragma_index_info(i.name))
-           FROM sqlite_master t, pragma_index_list(t.name) i
-           WHERE t.type = 'table' AND t.name GLOB 'memory_*'"""
-    ):
-        # The rows in all, and then those that each further column of the index leaves.
-        rows = [max(10**7 // 100**depth, 2) for depth in range(width + 1)]
-        figures = " ".join(map(str, [*rows[:-1], 1 if is_unique else rows[-1]]))
-        session.execute("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", [table, index, figures])
-    session.execute("ANALYZE sqlite_master")
+        planner.brief(session)
 
 
 def _missing(session: Session) -> list[str]:

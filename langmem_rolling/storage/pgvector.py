@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from langmem_rolling.errors import StorageError
+from langmem_rolling.storage import planner
 from langmem_rolling.storage.columns import among
 from langmem_rolling.storage.places import WITHIN, Bounds
 from langmem_rolling.storage.postgres import Encoded
@@ -49,6 +50,7 @@ class PgVectors:
         )
         # By default a vector of over 1,000 dimensions would be stored apart from its row.
         session.execute(f"ALTER TABLE {TABLE} ALTER vector SET STORAGE MAIN")
+        planner.brief(session)
 
     def insert(
         self, session: Session, scope: int, embedder: str, vectors: Sequence[Vector]

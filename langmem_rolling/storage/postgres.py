@@ -14,7 +14,11 @@ from langmem_rolling.storage.migrate import migrate
 from langmem_rolling.storage.postgres_pool import PATIENCE_SECONDS, Connection, Pool
 from langmem_rolling.storage.protocol import Params, Session
 
-_SETTINGS = f"SET LOCAL lock_timeout = '{PATIENCE_SECONDS}s'; SET LOCAL jit = off"
+# Every query has an index. A scan that was planned while a table was small would outlive that.
+_SETTINGS = (
+    f"SET LOCAL lock_timeout = '{PATIENCE_SECONDS}s';"
+    " SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+)
 _BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}"
 # A writer must see what was committed while it waited for its lock, whatever the server's default.
 _BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
@@ -54,7 +58,9 @@ class PostgresSession:
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
-        if rows := list(rows):
+        if len(rows := list(rows)) == 1:
+            self.execute(sql, rows[0])
+        elif rows:
             self._cursor.executemany(sql.replace("?", "%s"), rows)
 
     def lock(self, scope: int) -> None:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from langmem_rolling import RollingMemory
 from langmem_rolling.errors import InvalidInputError, MissingExtraError, StorageError
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.connect import connect
@@ -182,3 +183,19 @@ def test_the_pool_serves_langgraphs_own_saver(postgres_url):
         config = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
         saver.put(config, checkpoint, {}, {})
         assert saver.get(config)["id"] == checkpoint["id"]
+
+
+def test_the_planners_statistics_hold_no_text_that_an_erasure_would_miss(postgres_url):
+    with RollingMemory(database=postgres_url) as memory:
+        for number in "123":
+            memory.add(f"secret {number}", thread_id=f"secret {number}", user_id=f"secret {number}")
+            memory.remember(f"secret {number}", user_id="secret 1")
+    run_sql(postgres_url, "ANALYZE memory_scopes, memory_threads, memory_messages, memory_facts")
+    sampled = str(
+        run_sql(postgres_url, "SELECT s::text FROM pg_stats s WHERE tablename ~ 'memory_'")
+    )
+    assert ("position" in sampled, "secret" in sampled, b"secret".hex() in sampled) == (
+        True,
+        False,
+        False,
+    )
