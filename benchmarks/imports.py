@@ -168,6 +168,10 @@ def main():
         path = fill(folder / "thread.jsonl", loose, size // SMALL)
         measure("import one thread, a message a line", folder / "4.db", "import_file", path)
 
+        pairs = ({"messages": [next(loose), next(loose)]} for _ in itertools.count())
+        path = fill(folder / "pairs.jsonl", pairs, size // SMALL)
+        measure("import threads of two messages", folder / "5.db", "import_file", path)
+
 
 if __name__ == "__main__":
     main()

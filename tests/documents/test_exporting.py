@@ -13,6 +13,7 @@ from pypdf import PdfReader
 from langmem_rolling import RollingMemory, pin
 from langmem_rolling.archive import writing
 from langmem_rolling.archive.threads import open_thread
+from langmem_rolling.documents.exporting import export
 from langmem_rolling.documents.imported import Imported
 from langmem_rolling.documents.merging import batches
 from langmem_rolling.documents.pages import text as plain_text
@@ -273,6 +274,15 @@ def test_a_refused_export_writes_nothing(small, tmp_path, name, ids, error, caus
     with pytest.raises(error, match=cause):
         small.export(tmp_path / name, **ids)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("suffix", ["txt", "jsonl"])
+def test_progress_counts_the_messages_written(small, tmp_path, suffix):
+    small.add(turns(*"ab" * 50), thread_id="u", user_id="ming")
+    steps, parts = [], small._parts
+    path = tmp_path / f"memory.{suffix}"
+    export(parts.database, parts.settings, path, "ming", None, lambda *step: steps.append(step))
+    assert list(dict.fromkeys(steps)) == [(1, 101), (65, 101), (101, 101)]
 
 
 def test_a_failing_export_leaves_the_old_file_and_no_draft(small, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from langmem_rolling.archive import branches
 from langmem_rolling.archive.threads import open_thread
 from langmem_rolling.documents.imported import Imported, Skipped
 from langmem_rolling.documents.merging import naming
+from langmem_rolling.documents.merging.backlog import Backlog
 from langmem_rolling.documents.merging.facts import FactMerge
 from langmem_rolling.documents.merging.thread import ThreadMerge
 from langmem_rolling.documents.reading.conversation import Conversation, Part, Piece
@@ -32,6 +33,7 @@ class Batches:
         self._latest: tuple[str, bool] = ("", False)
         """The last thread's name and whether it is new, for the chains that follow it."""
         self._facts = FactMerge()
+        self._backlog = Backlog()
         self._added: Counter[str] = Counter()
         self._changed: set[str] = set()
         self._skipped: list[Skipped] = []
@@ -63,6 +65,7 @@ class Batches:
                     self._write_part(session, scope, file, piece)
                 else:
                     self._added["facts"] += self._facts.take(session, scope, piece)
+            self._backlog.flush(session)
 
     def report(self) -> Imported:
         more = [Skipped("elsewhere", f"{self._unreported:,} more")] if self._unreported else []
@@ -84,7 +87,7 @@ class Batches:
             thread, is_new = self._thread(session, scope, part)
             # A sub-agent's chain is the source of no fact.
             facts = FactMerge() if thread.chain else self._facts
-            merge = ThreadMerge(session, thread, is_new, self._now, facts)
+            merge = ThreadMerge(session, thread, is_new, self._now, facts, self._backlog)
         added, refused = merge.take(session, part)
         if added:
             self._added += added

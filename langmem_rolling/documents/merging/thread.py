@@ -9,13 +9,13 @@ from datetime import datetime
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.archive import branches
+from langmem_rolling.documents.merging.backlog import Backlog
 from langmem_rolling.documents.merging.facts import FactMerge
 from langmem_rolling.documents.merging.matching import Matcher
 from langmem_rolling.documents.reading.conversation import Node, Part
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.codec import dump_message
 from langmem_rolling.messages.digest import id_hash
-from langmem_rolling.recall import index
 from langmem_rolling.storage import imports, messages, summaries, threads
 from langmem_rolling.storage.messages import ASIDE, CURRENT, Link, Record
 from langmem_rolling.storage.protocol import Session
@@ -23,19 +23,23 @@ from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
 
-_INDEXED_AT_ONCE = 1_000
-
 
 class ThreadMerge:
     """Takes a conversation's parts in order, each in any transaction."""
 
     def __init__(
-        self, session: Session, thread: Thread, is_new: bool, now: datetime, facts: FactMerge
+        self,
+        session: Session,
+        thread: Thread,
+        is_new: bool,
+        now: datetime,
+        facts: FactMerge,
+        backlog: Backlog,
     ) -> None:
         self.thread = thread
         self._added: Counter[str] = Counter()
         self._refused: Counter[str] = Counter()
-        self._now, self._facts = now, facts
+        self._now, self._facts, self._backlog = now, facts, backlog
         self._is_new = is_new
         self._matcher = Matcher([] if is_new else messages.all_links(session, thread))
         self._links: dict[int | None, Link | None] = {}
@@ -44,7 +48,8 @@ class ThreadMerge:
         self._has_grown = False
         self._kept = thread.length
         """How much of the branch that was current still is."""
-        self._unindexed: list[Record] = []
+        self._grown_from: int | None = None
+        """The position of the first new message since the thread was last saved."""
         self._edits: list[tuple[Link, BaseMessage]] = []
         self._uses: list[tuple[int, imports.Use]] = []
 
@@ -57,8 +62,8 @@ class ThreadMerge:
                 self._take(session, node)
             except InvalidInputError as error:
                 self._leave_out(node, str(error))
-            if len(self._unindexed) >= _INDEXED_AT_ONCE:
-                self._flush(session)
+            if part.conversation.is_linear:
+                self._links.pop(node.parent, None)
         self._flush(session)
         if self._is_new and (opened_at := min(part.conversation.opened_at, self.thread.length)):
             self.thread = replace(self.thread, opened_at=opened_at)
@@ -109,11 +114,14 @@ class ThreadMerge:
             head in self._matcher.taken or head == imports.last_imported(session, self.thread)[0]
         ):
             self._flush(session)
+            self._backlog.flush(session)
             self.thread = branches.move_head(session, self.thread, fork, 0)
             self._kept = self.thread.length if parent and parent.active == CURRENT else 0
         record = self._store(session, node, self.thread)
         self.thread = replace(self.thread, head=record.id, length=record.position + 1)
-        self._unindexed.append(record)
+        self._backlog.add(session, record)
+        if self._grown_from is None:
+            self._grown_from = record.position
         self._has_grown = True
 
     def _insert(self, session: Session, node: Node, parent: Link | None) -> None:
@@ -141,14 +149,14 @@ class ThreadMerge:
     def _flush(self, session: Session) -> None:
         if self._uses:
             imports.set_uses(session, self.thread.scope, self._uses)
-        if self._unindexed:
-            index.add(session, self._unindexed)
+        if self._grown_from is not None:
             threads.save(session, self.thread)
-            imports.note(session, self.thread, self._unindexed[0].position)
+            imports.note(session, self.thread, self._grown_from)
         if self._edits:
+            self._backlog.flush(session)
             self.thread = branches.revise(session, self.thread, self._edits)
             self._added["revised"] += len(self._edits)
-        self._unindexed, self._edits, self._uses = [], [], []
+        self._grown_from, self._edits, self._uses = None, [], []
 
     def _take_summaries(self, session: Session, found: Sequence[Summary]) -> None:
         """Add those that are true of the archive. Compaction writes any other afresh."""

@@ -12,6 +12,7 @@ from langmem_rolling.documents.reading.tree import Turn, nodes_of, tool_call
 from langmem_rolling.errors import InvalidInputError
 
 _UNSAID = ("user_editable_context", "model_editable_context", "thoughts", "reasoning_recap")
+_MARKED = re.compile("[†\ue200-\ue20f]")
 _WIDGET = re.compile("( ?)\ue200([^\ue200\ue201]*)\ue201")
 _MARKS = re.compile(" ?【[^【】†\n]{0,40}†[^【】\n]{0,200}】|[\ue200-\ue20f]")
 
@@ -46,7 +47,7 @@ def _messages(key: str, fields: dict[str, Any], before: BaseMessage | None) -> l
     role = keyword(author if isinstance(author, str) else author["role"])
     key = id_of(fields, "id") or key
     text = _text(fields.get("content") or {})
-    if role != "user":
+    if role != "user" and _MARKED.search(text):
         text = _MARKS.sub("", _WIDGET.sub(_widget_text, text))
     if role == "tool" and isinstance(before, AIMessage) and before.tool_calls:
         call = before.tool_calls[0]

@@ -50,6 +50,8 @@ class Conversation:
     is_chain: bool = False
     """Whether it is a sub-agent's chain in the thread before it, with its namespace as `id`."""
     opened_at: int = 0
+    is_linear: bool = False
+    """Whether nothing refers to a message but the next, so that no more need be kept in mind."""
 
 
 @dataclass(frozen=True)

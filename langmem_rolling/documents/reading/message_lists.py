@@ -73,7 +73,7 @@ def stream(values: Iterable[Value], skip: Skip) -> Iterator[Part]:
     for value in values:
         thread = id_of(_folded(value.data), *_THREAD_KEYS)
         if thread not in chains:
-            chains[thread] = Conversation(value.line, thread), _Chain(None)
+            chains[thread] = Conversation(value.line, thread, is_linear=True), _Chain(None)
         conversation, chain = chains[thread]
         try:
             if nodes := chain.extend(value.data):

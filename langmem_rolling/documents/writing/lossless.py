@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from langmem_rolling.documents.lossless_format import BRANCHES, EXTRACTIONS, NAME, ORIGINS, VERSION
-from langmem_rolling.documents.writing.selection import Selection
+from langmem_rolling.documents.writing.selection import Advance, Selection
 from langmem_rolling.storage import imports, messages, summaries, threads
 from langmem_rolling.storage.facts import FactRow
-from langmem_rolling.storage.messages import Link
+from langmem_rolling.storage.messages import CURRENT, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
@@ -23,7 +23,9 @@ _SUMMARY_FIELDS = (
 _TO_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def lines(session: Session, selection: Selection, now: datetime) -> Iterator[bytes]:
+def lines(
+    session: Session, selection: Selection, now: datetime, advance: Advance
+) -> Iterator[bytes]:
     """Yield the file's lines. They hold no row id, so equal memories give equal files."""
     keys = {fact.id: key for key, fact in enumerate(selection.facts)}
     source_of = defaultdict(list)
@@ -36,7 +38,7 @@ def lines(session: Session, selection: Selection, now: datetime) -> Iterator[byt
         family = sorted(threads.with_chains(session, main.name), key=lambda thread: thread.chain)
         filled = [thread for thread in family if imports.has_messages(session, thread)]
         for thread in dict.fromkeys([family[0], *filled] if filled else []):
-            yield from _thread(session, thread, source_of)
+            yield from _thread(session, thread, source_of, advance)
     for fact in selection.facts:
         successors = [keys[later] for later in selection.successors.get(fact.id, ())]
         yield _fact(keys[fact.id], fact, successors)
@@ -68,7 +70,9 @@ class _Numbering:
         return self.length[row]
 
 
-def _thread(session: Session, thread: Thread, source_of: dict[int, list[int]]) -> Iterator[bytes]:
+def _thread(
+    session: Session, thread: Thread, source_of: dict[int, list[int]], advance: Advance
+) -> Iterator[bytes]:
     numbering = _Numbering(messages.all_links(session, thread))
     opened_at = numbering.position(thread.head, thread.opened_at)
     yield _line("thread", {"thread_id": thread.name, "chain": thread.chain, "opened_at": opened_at})
@@ -87,6 +91,8 @@ def _thread(session: Session, thread: Thread, source_of: dict[int, list[int]]) -
                 "source_of": source_of.get(link.id, []),
             }
             yield _line("message", fields, raw.body)
+        if not thread.chain:
+            advance(sum(numbering.links[row].active == CURRENT for row in ids))
     for summary in summaries.every(session, thread):
         last = summary.last_message
         start, stop = numbering.position(last, summary.start), numbering.length[last]

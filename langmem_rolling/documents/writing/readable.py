@@ -6,7 +6,7 @@ from itertools import chain
 
 from langmem_rolling.documents.pages.model import Block, Document, Entry, Heading, stamp, transcript
 from langmem_rolling.documents.reading.conversation import TITLE
-from langmem_rolling.documents.writing.selection import Selection
+from langmem_rolling.documents.writing.selection import Advance, Selection
 from langmem_rolling.storage import imports, messages, summaries
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
@@ -16,14 +16,16 @@ from langmem_rolling.storage.threads import Thread
 _MESSAGES_AT_ONCE = 64
 
 
-def document(session: Session, selection: Selection, now: datetime) -> Document:
+def document(session: Session, selection: Selection, now: datetime, advance: Advance) -> Document:
     """Return the document. Its blocks are read from the session as they are asked for."""
     whose = f"Memory of {selection.user_id}" if selection.user_id else "Memory"
     title = f"{whose}: {selection.thread_id}" if selection.thread_id else whose
-    return Document(title, _blocks(session, selection, now))
+    return Document(title, _blocks(session, selection, now, advance))
 
 
-def _blocks(session: Session, selection: Selection, now: datetime) -> Iterator[Block]:
+def _blocks(
+    session: Session, selection: Selection, now: datetime, advance: Advance
+) -> Iterator[Block]:
     yield Entry(f"Exported {stamp(now)}")
     current = [fact for fact in selection.facts if fact.is_current]
     if current:
@@ -34,15 +36,15 @@ def _blocks(session: Session, selection: Selection, now: datetime) -> Iterator[B
         yield from (Entry(f"{_origin(fact)} · superseded", fact.text) for fact in former)
     began = {thread: imports.began(session, thread) for thread in selection.threads}
     for thread in sorted(selection.threads, key=lambda thread: began[thread] or now):
-        yield from _thread(session, thread)
+        yield from _thread(session, thread, advance)
 
 
 def _origin(fact: FactRow) -> str:
     return f"{stamp(fact.valid_from)} · {'stated' if fact.stated else 'learned'}"
 
 
-def _thread(session: Session, thread: Thread) -> Iterator[Block]:
-    records = _records(session, thread)
+def _thread(session: Session, thread: Thread, advance: Advance) -> Iterator[Block]:
+    records = _records(session, thread, advance)
     if (first := next(records, None)) is None:
         return
     title = first.message.response_metadata.get(TITLE)
@@ -56,6 +58,7 @@ def _thread(session: Session, thread: Thread) -> Iterator[Block]:
     yield from transcript(chain([first], records))
 
 
-def _records(session: Session, thread: Thread) -> Iterator[Record]:
+def _records(session: Session, thread: Thread, advance: Advance) -> Iterator[Record]:
     for start in range(0, thread.length, _MESSAGES_AT_ONCE):
         yield from messages.branch(session, thread, start, start + _MESSAGES_AT_ONCE)
+        advance(min(_MESSAGES_AT_ONCE, thread.length - start))

@@ -1,7 +1,9 @@
 """Which threads and facts an export holds."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from langmem_rolling.archive.threads import check_owner
 from langmem_rolling.errors import InvalidInputError
@@ -9,6 +11,9 @@ from langmem_rolling.storage import facts, messages, threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
+
+Advance: TypeAlias = Callable[[int], None]
+"""Is told of each further count of messages that has been written."""
 
 
 @dataclass(frozen=True)

@@ -152,6 +152,15 @@ def test_a_regenerated_reply_makes_a_branch(memory, tmp_path, keeps_old_branch):
     assert (found(memory, "walrus"), found(memory, "narwhal")) == ([], ["narwhal"])
 
 
+def test_two_states_of_a_conversation_in_one_file_leave_the_newer_in_recall(memory, tmp_path):
+    nodes = gpt_nodes("Hi", "Hello", "old question", "walrus")
+    retry = gpt_node("retry", "m2", "assistant", "narwhal", NOON + 900)
+    revised = gpt_node("m2", "m1", "user", "new question")
+    bring(memory, tmp_path, [gpt_tree(*nodes), gpt_tree(*nodes[:2], revised, nodes[3], retry)])
+    recalled = [found(memory, word) for word in ("walrus", "narwhal", "question")]
+    assert recalled == [[], ["narwhal"], ["new question"]]
+
+
 def test_an_edit_of_the_first_message_makes_a_branch(memory, tmp_path):
     nodes = gpt_nodes("walrus", "Big")
     bring(memory, tmp_path, gpt_tree(*nodes))
