@@ -30,7 +30,8 @@ _PAUSE = re.compile(r".*[,;:，；：、]|.*\s", re.DOTALL)
 _LABEL = re.compile(rf"(?:[-*•] )?(?:({'|'.join([*_SPEAKERS.values(), _TOOLS])}): )?")
 _TOOL_NAME = re.compile(r"([\w.-]{1,64}):(?: |$)", re.ASCII)
 
-_NAME = re.compile(r"(?<=[\w,;:.] )[A-ZÀ-ÞĀ-ŽΑ-ΩА-Я]\w+|[「『《“][^「『《“」』》”]{1,30}[」』》”]")
+_NAME = re.compile(r"(?<=[\w,.] )[A-ZÀ-ÞĀ-ŽΑ-ΩА-Я]\w+|[「『《“][^「『《“」』》”]{1,30}[」』》”]")
+_ADDRESS = re.compile(r"\b(?:Hey|Hi|Hello|Thanks|Wow|Oh|Dear),? [A-Z]\w+|, [A-Z]\w+(?=[!?]| [-–])")
 _FOREIGN_NAME = re.compile(r"[A-Za-z]{2,}|[\u30a1-\u30fc]{3,}")
 _NUMBER = re.compile(
     r"\d[\w.,:/@-]*|@\w|\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|hundred)\b"
@@ -161,7 +162,7 @@ def _best_first(sentences: Sequence[_Sentence]) -> Iterator[int]:
 
 def _worth(sentence: _Sentence) -> float:
     text = sentence.text.replace("’", "'")
-    names = len(_NAME.findall(text))
+    names = len(_NAME.findall(_ADDRESS.sub("", text)))
     if _DENSE.search(text):
         names += len(_FOREIGN_NAME.findall(text))
     worth = 1 + 1.5 * min(names, 2) + 2 * min(len(_NUMBER.findall(text)), 2)
@@ -172,6 +173,8 @@ def _worth(sentence: _Sentence) -> float:
         worth += 3  # a model has already judged it worth keeping
     if text.endswith(("?", "？", "؟")):
         worth *= 0.5
+    elif text.endswith("!"):
+        worth *= 0.8
     length = len(text) + 3 * len(_DENSE.findall(text))
     return worth * _WEIGHTS[sentence.speaker] / math.sqrt(max(length, 60))
 

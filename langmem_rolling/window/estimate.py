@@ -75,7 +75,9 @@ class _Tables:
 
 def estimate(text: str) -> int:
     """Return a count that is at or above OpenAI's for all but short or contrived texts."""
-    price = sum(_price(text[at : at + _PIECE]) for at in range(0, len(text), _PIECE))
+    price = 0
+    for start in range(0, len(text), _PIECE):
+        price += _price(text[start : start + _PIECE])
     return -(-price // 100)
 
 

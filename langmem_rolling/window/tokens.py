@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import TypeAdapter
 
@@ -32,6 +32,7 @@ _CALL_FRAMING = 10
 _SCHEMA_FRAMING = 8
 _TOOLS_PREAMBLE = 16
 _SEALED_CHARACTERS_A_TOKEN = 4
+_SENT_EXTRAS = ("reasoning_content", "refusal", "function_call")
 _REMEMBERED_TEXTS = 20_000
 _REMEMBERED_SCHEMAS = 1_024
 
@@ -42,8 +43,9 @@ class Counter:
     def __init__(self, count: Callable[[str], int], *, chosen: bool = False) -> None:
         self._count = count
         self._chosen = chosen
-        # Keyed by length and hash, so that no erased text lives on in here.
-        self._texts: Cache[tuple[int, int], int] = Cache(_REMEMBERED_TEXTS)
+        # Keyed by length and hash, so that no erased text lives on in here. It is read for every
+        # message of every window, which is why it has no lock and no order.
+        self._texts: dict[tuple[int, int], int] = {}
         self._schemas: Cache[object, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
         self._for_encoding = cache(lambda name: Counter(_lazy_count(name)))
 
@@ -58,22 +60,25 @@ class Counter:
         key = (len(text), hash(text))
         tokens = self._texts.get(key)
         if tokens is None:
-            tokens = self._count(text)
-            self._texts.put(key, tokens)
+            if len(self._texts) >= _REMEMBERED_TEXTS:
+                self._texts.clear()
+            tokens = self._texts[key] = self._count(text)
         return tokens
 
     def message(self, message: BaseMessage) -> int:
         """Count a message with its framing, name, tool calls, media and reasoning."""
         calls = list(tool_calls_of(message))
         tokens = _MESSAGE_FRAMING + self._content(message.content, has_calls=bool(calls))
-        for label in (message.name, getattr(message, "tool_call_id", None)):
-            tokens += 1 + self.text(label) if label else 0
+        if message.name:
+            tokens += 1 + self.text(message.name)
+        if isinstance(message, ToolMessage):
+            tokens += 1 + self.text(message.tool_call_id)
         for call in calls:
             tokens += _CALL_FRAMING + sum(self._value(call.get(k)) for k in ("id", "name", "args"))
-        extras = message.additional_kwargs
-        for key in ("reasoning_content", "refusal", "function_call"):
-            tokens += self._value(extras.get(key))
-        return tokens if calls else tokens + self._value(extras.get("tool_calls"))
+        for key, value in message.additional_kwargs.items():
+            if key in _SENT_EXTRAS or (key == "tool_calls" and not calls):
+                tokens += self._value(value)
+        return tokens
 
     def schemas(self, schemas: Sequence[Any]) -> int:
         """Count tools and response formats, in any form that a chat model can be bound to."""

@@ -13,6 +13,7 @@ ENGLISH = [
     "Thanks, that was a useful way to put it.",
     "Sure, let us carry on with the next part.",
     "It is rather grey outside at the moment.",
+    "Hey Robin! Good to hear from you, Robin!",
 ]
 CHINESE = ["聽起來很不錯。", "可以再多說一點嗎？", "謝謝，這樣解釋很清楚。", "好的，接著往下聊吧。"]
 RUSSIAN = ["Звучит вполне разумно.", "Можно немного подробнее?", "Спасибо, теперь всё понятно."]
