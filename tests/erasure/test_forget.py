@@ -71,7 +71,7 @@ def test_erased_text_is_gone_everywhere_and_does_not_come_back(
     memory.add("I keep goats", thread_id="e", user_id="eve")
     eves = memory.learn("eve")
     assert SECRET in model.calls[-2][0].text and SECRET in model.calls[-1][0].text
-    assert SECRET in other_process.search(SECRET, user_id="ming")[0].message.text
+    assert SECRET in text_of(h.message for h in other_process.search(SECRET, user_id="ming"))
     assert SECRET.encode() in stored_bytes(database)
 
     report = memory.forget(**target)
