@@ -1,0 +1,166 @@
+"""A million messages over 1,000 users: does one user pay for the others?
+
+python -m benchmarks.scale DATA [--keep FILE] [--users N]
+
+DATA holds recall/*.jsonl. Every user's messages come from those histories, so all users share
+their words. Building the archive takes most of the time: --keep saves it for the next run.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import chain, cycle, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.backends import BACKENDS, empty, heading, own_server, row
+from langmem_rolling import RollingMemory
+from langmem_rolling.storage.transfer import transfer
+from tests.support.postgres import run_sql
+from tests.support.workers import Chat, together
+
+THREADS, THREAD_LENGTH = 10, 100
+LOAD_SECONDS = 5
+
+
+class History(NamedTuple):
+    messages: list[dict[str, Any]]
+    questions: list[str]
+
+
+def read_histories(folder: Path) -> Iterator[History]:
+    """Yield each history, filled up from the others in its file."""
+    for path in sorted((folder / "recall").glob("*.jsonl")):
+        found = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+        for first, history in enumerate(found):
+            threads = chain.from_iterable(h["threads"] for h in found[first:] + found[:first])
+            said = cycle(message for thread in threads for message in thread["messages"])
+            messages = [
+                {"role": m["role"], "name": m.get("name"), "content": m["content"]}
+                for m in islice(said, THREADS * THREAD_LENGTH)
+            ]
+            yield History(messages, [q["question"] for q in history["questions"]])
+
+
+def build(location: str, histories: list[History], users: list[int]) -> None:
+    """Add the users' threads in rounds, so that no user's rows lie together. It can resume."""
+    with RollingMemory(database=location) as memory:
+        for thread in range(THREADS):
+            for user in users:
+                name, start = f"{user}/{thread}", thread * THREAD_LENGTH
+                said = histories[user % len(histories)].messages[start : start + THREAD_LENGTH]
+                if not memory.history(name):
+                    memory.add(said, thread_id=name, user_id=str(user))
+
+
+def timed(work: Callable[..., object], *arguments: Any, **options: Any) -> float:
+    started = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - started
+
+
+def compare(
+    crowded: RollingMemory, alone: RollingMemory, user: int, history: History
+) -> Iterator[tuple[str, float, float]]:
+    """Yield the seconds that the same work takes for a user alone, and among all the others."""
+
+    def search(memory: RollingMemory, question: str) -> None:
+        memory.search(question, user_id=str(user))
+
+    def turn(memory: RollingMemory, question: str) -> None:
+        memory.prepare(question, thread_id=f"{user}/0", user_id=str(user))
+
+    for work, questions in ((search, history.questions[:100]), (turn, history.questions[:15])):
+        for number, question in enumerate(questions):
+            # Whichever goes second finds the question's words in a cache.
+            order = (alone, crowded) if number % 2 else (crowded, alone)
+            seconds = {memory: timed(work, memory, question) for memory in order}
+            yield work.__name__, seconds[alone], seconds[crowded]
+
+
+def load(job: tuple[str, int], worker: int) -> list[float]:
+    """Take an agent's turns as fast as they go, with a model that answers at once."""
+    location, users = job
+    with RollingMemory(database=location) as memory:
+        chat, seconds = Chat(memory, "middleware", "", ""), []
+        chance, deadline = np.random.default_rng(worker), time.monotonic() + LOAD_SECONDS
+        while time.monotonic() < deadline:
+            user = chance.integers(users)
+            chat.ids = {"thread_id": f"{user}/{worker + 1}", "user_id": str(user)}
+            seconds.append(timed(chat.turn))
+    return seconds
+
+
+def milliseconds(seconds: Any) -> str:
+    return " / ".join(f"{1000 * value:.1f}" for value in np.percentile(seconds, [50, 95]))
+
+
+def report(crowded: dict[str, str], histories: list[History], users: int, server: Any) -> None:
+    columns = ("back end", "call", "calls", "alone", "among all", "ratio of the p95s")
+    heading("One user's calls, median / p95 in ms", *columns)
+    for backend, location in crowded.items():
+        times: dict[str, list[list[float]]] = {}
+        with RollingMemory(database=location) as memory:
+            for user, history in enumerate(histories[:users]):
+                with empty(backend, server) as own:
+                    build(own, histories, [user])
+                    if backend == "PostgreSQL":
+                        run_sql(own, "ANALYZE")
+                    with RollingMemory(database=own) as alone:
+                        for name, *pair in compare(memory, alone, user, history):
+                            times.setdefault(name, []).append(pair)
+        for name, pairs in times.items():
+            few, many = np.transpose(pairs)
+            ratio = np.percentile(many, 95) / np.percentile(few, 95)
+            row(backend, name, len(pairs), milliseconds(few), milliseconds(many), f"{ratio:.2f}")
+
+    heading(
+        "Agents' turns at full speed", "back end", "workers", "turns a second", "median / p95 ms"
+    )
+    for backend, location in crowded.items():
+        for workers in (1, 2, 8):
+            seconds = list(chain(*together(load, (location, users), workers)))
+            row(backend, workers, round(len(seconds) / LOAD_SECONDS), milliseconds(seconds))
+
+    heading("Erasing one user", "back end", "seconds")
+    for backend, location in crowded.items():
+        with RollingMemory(database=location) as memory:
+            row(backend, f"{timed(memory.forget, user_id='0'):.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--keep", metavar="FILE")
+    parser.add_argument("--users", type=int, default=1_000)
+    options = parser.parse_args()
+    histories = list(read_histories(options.data))
+    with ExitStack() as stack:
+        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "memory.db")
+        built = options.keep or path
+        if not os.path.exists(built):
+            build(f"{built}.part", histories, list(range(options.users)))
+            os.rename(f"{built}.part", built)
+        if options.keep:
+            shutil.copy(built, path)
+        server = stack.enter_context(own_server())
+        url = stack.enter_context(empty("PostgreSQL", server))
+        moving = timed(transfer, path, url)
+        ((messages, size),) = run_sql(
+            url, "SELECT count(*), pg_database_size(current_database()) FROM memory_messages"
+        )
+        heading("The archive", "messages", "users", "SQLite", "PostgreSQL", "the transfer")
+        sizes = [f"{count / 1e6:,.0f} MB" for count in (os.path.getsize(path), size)]
+        row(messages, options.users, *sizes, f"{moving:.0f} s")
+        report(dict(zip(BACKENDS, (path, url), strict=True)), histories, options.users, server)
+
+
+if __name__ == "__main__":
+    main()
