@@ -67,15 +67,15 @@ def fill(memory: RollingMemory, texts: list[str], user: str = USER) -> None:
 
 
 def timed(searches: dict[str, Callable[[str], object]], questions: list[str]) -> dict[str, list]:
-    """Return each search's milliseconds. They take turns, so that other load hits all alike."""
+    """Return each search's milliseconds of CPU. They take turns, so that other load hits all alike."""
     times: dict[str, list] = {name: [] for name in searches}
     for search in searches.values():
         search(questions[0])
     for question in questions:
         for name, search in searches.items():
-            started = time.perf_counter()
+            started = time.process_time()
             search(question)
-            times[name].append(1_000 * (time.perf_counter() - started))
+            times[name].append(1_000 * (time.process_time() - started))
     return times
 
 
@@ -94,9 +94,9 @@ def measure(texts: list[str], questions: list[str], folder: Path) -> None:
     ):
         fts5_table(fts5, texts)
         gc.collect()
-        before, started = psutil.Process().memory_info().rss, time.perf_counter()
+        before, started = psutil.Process().memory_info().rss, time.process_time()
         hybrid.search(questions[0], user_id=USER)
-        first = time.perf_counter() - started
+        first = time.process_time() - started
         grown = (psutil.Process().memory_info().rss - before) / 1e6
         times = timed(
             {

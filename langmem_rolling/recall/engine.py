@@ -1,13 +1,14 @@
 """Searches the archive, on request and unasked."""
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 
-from langmem_rolling.archive.threads import check_owner
+from langmem_rolling.errors import OwnershipError
 from langmem_rolling.flow import Flow
 from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import terms
@@ -31,7 +32,8 @@ from langmem_rolling.types import Hit
 # The postings that one search may read. A narrowed search can't tell which ones it will keep.
 _TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
 _SHORTLIST = 40
-_TURN_HITS = 20
+# The least tokens that a recalled message takes besides its terms.
+_HEADING_TOKENS = 14
 # Unasked, nothing comes back that scores less than this share of the best.
 _LEAST_SHARE = 0.3
 _TURN_BACKLOG_SECONDS = 0.5
@@ -42,14 +44,15 @@ _MOST_MENTIONING = 4
 class Recall:
     """One memory's recall."""
 
-    def __init__(self, database: Database, settings: Settings, embeddings: object) -> None:
+    def __init__(self, database: Database, settings: Settings, embedder: Embedder | None) -> None:
         self.weights = Weights()
         self._database = database
         self._settings = settings
-        self._meaning = None
-        if embeddings is not None:
-            embedder = Embedder(embeddings, settings.timeout)
-            self._meaning = Meaning(database, embedder, settings.timeout)
+        limit = settings.max_tokens
+        self._budget = settings.recall_budget(sys.maxsize if limit == "model" else limit)
+        # In English that is a quarter of the budget, so that a small one still holds a few.
+        self._excerpt_size = max(min(self._budget, EXCERPT_CHARACTERS), EXCERPT_CHARACTERS // 5)
+        self._meaning = Meaning(database, embedder, settings.timeout) if embedder else None
 
     def search(
         self,
@@ -97,11 +100,11 @@ class Recall:
             vector = yield from self._meaning.embed(thread.scope, named.text, seconds)
         with self._database.read() as session:
             question = self._named(session, thread.scope, question)
-            places = np.sort(entries.places_of(session, thread.scope, shown))
-            reach = replace(self._reach_of(request), shown=places)
+            places = [place_of(r.thread, r.position) for r in earlier if r.id in shown]
+            reach = replace(self._reach_of(request), shown=np.array(sorted(places), np.int64))
             ranked = self._rank(session, reach, question, vector)
             recalled = self._unasked([one for one in ranked if one.message not in shown])
-            hits = _hits(session, thread.scope, recalled, question, self._excerpt_size())
+            hits = _hits(session, thread.scope, recalled, question, self._excerpt_size)
         self._mention(request, ranked)
         return hits
 
@@ -151,12 +154,14 @@ class Recall:
     def _unasked(self, ranked: Sequence[Ranked]) -> list[Ranked]:
         fresh, faded = self.weights.fresh_bar, self.weights.faded_bar
         passing = [one for one in ranked if one.match >= faded + (fresh - faded) * one.strength]
-        return [one for one in passing[:_TURN_HITS] if one.score >= _LEAST_SHARE * passing[0].score]
-
-    def _excerpt_size(self) -> int:
-        limit = self._settings.max_tokens
-        budget = EXCERPT_CHARACTERS if limit == "model" else self._settings.recall_budget(limit)
-        return max(min(2 * budget, EXCERPT_CHARACTERS), EXCERPT_CHARACTERS // 4)
+        chosen, room = [], self._budget
+        # Decoding is the dearest part of a turn's recall, so stop when the budget is surely spent.
+        for one in passing:
+            if room <= 0 or one.score < _LEAST_SHARE * passing[0].score:
+                break
+            chosen.append(one)
+            room -= _HEADING_TOKENS + min(one.length, self._excerpt_size // 6)
+        return chosen
 
     def _mention(self, request: Record, ranked: Sequence[Ranked]) -> None:
         if self._settings.half_life is None or role_of(request.message) != "user":
@@ -179,7 +184,11 @@ def _locate(
         return None if user_id is None else threads.find_scope(session, user_id), EVERYWHERE
     if (thread := threads.find(session, thread_id)) is None:
         return None, EVERYWHERE
-    check_owner(thread, user_id)
+    if user_id is not None and thread.user_id not in (None, user_id):
+        raise OwnershipError(
+            f"{user_id!r} can't search the thread {thread_id!r}, which belongs to another user. "
+            "Leave out thread_id to search their own threads."
+        )
     return thread.scope, EVERYWHERE.in_thread(thread.id)
 
 

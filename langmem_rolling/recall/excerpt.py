@@ -12,6 +12,7 @@ EXCERPT_CHARACTERS = 600
 # The best stretch is found first, so that a huge text isn't weighed in tiny windows.
 _STRETCH = 20_000
 _IDENTIFIER = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++)+")
+_SENTENCE_END = re.compile(r"[.!?] |[。！？\n]")
 _LONGEST_WORD = 20
 
 
@@ -23,11 +24,13 @@ def excerpt(text: str, question: Question, size: int = EXCERPT_CHARACTERS) -> st
     start, stop = 0, len(text)
     for width in (_STRETCH, size * 3 // 4, size // 4):
         start, stop = _best(text, start, stop, width, needles)
-    start = max(0, min((start + stop - size) // 2, len(text) - size))
+    match, start = start, max(0, min((start + stop - size) // 2, len(text) - size))
+    # Begin with a sentence if one begins before the match, or else at least with a word.
+    if start and (opening := _SENTENCE_END.search(text, start, match + 1)):
+        start = opening.end()
+    elif start:
+        start = text.find(" ", start, min(start + _LONGEST_WORD, match)) + 1 or start
     stop = start + size
-    # Where there are spaces, cut at one.
-    if start:
-        start = text.find(" ", start, start + _LONGEST_WORD) + 1 or start
     if stop < len(text):
         stop = max(text.rfind(" ", stop - _LONGEST_WORD, stop), 0) or stop
     return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))

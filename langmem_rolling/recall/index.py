@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from langmem_rolling.messages.text import full_text, role_of
+from langmem_rolling.messages.text import OWN_TOOLS, full_text, role_of
 from langmem_rolling.recall.terms import keys
 from langmem_rolling.recall.traits import speaker_of, traits_of
 from langmem_rolling.storage import entries, postings, threads
@@ -15,7 +15,6 @@ from langmem_rolling.storage.places import place_of
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.vectors import vectors_for
 
-_OWN_TOOLS = ("search_memory", "read_memory", "remember_fact", "forget_fact")
 # A longer message counts as one of this many terms.
 _LONGEST = 1_000
 
@@ -48,10 +47,10 @@ def recallable_text(message: BaseMessage) -> str:
     """Return the text by which a message is found. It is empty for one that never is."""
     role = role_of(message)
     # A search of the memory that was itself remembered would crowd out what it found.
-    if role == "system" or (role == "tool" and message.name in _OWN_TOOLS):
+    if role == "system" or (role == "tool" and message.name in OWN_TOOLS):
         return ""
     if isinstance(message, AIMessage) and message.tool_calls:
-        others = [call for call in message.tool_calls if call["name"] not in _OWN_TOOLS]
+        others = [call for call in message.tool_calls if call["name"] not in OWN_TOOLS]
         message = message.model_copy(update={"tool_calls": others})
     text = full_text(message).strip()
     # In OpenAI's format a tool's result has no name.

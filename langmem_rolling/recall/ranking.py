@@ -13,6 +13,7 @@ import numpy as np
 from langmem_rolling.recall import scoring
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.strength import strengths
+from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.recall.traits import ABOUT_LISTENER
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage import entries, postings
@@ -58,13 +59,7 @@ class Ranked(NamedTuple):
     own_match: float
     """How well it alone matches this question's own subject."""
     mentioned_at: int
-
-
-class _Matches(NamedTuple):
-    """Sorted places, with their scores in context and alone, and their matches likewise."""
-
-    places: Ints
-    values: Floats
+    length: int
 
 
 def rank(
@@ -114,7 +109,7 @@ def rank(
     boost = _boost(rows, question, mean_length, weights) * (1 - weights.decay * (1 - strength))
     score = _led_by_a_match(score * boost, alone * boost)
     order = np.lexsort((rows.message, rows.created_at, score))[::-1]
-    columns = (rows.message, score, strength, match, own_match, rows.mentioned_at)
+    columns = (rows.message, score, strength, match, own_match, rows.mentioned_at, rows.length)
     order = order[score[order] > 0]
     return list(map(Ranked, *(column[order].tolist() for column in columns)))
 
@@ -122,7 +117,7 @@ def rank(
 def _inside(places: Ints, reach: Reach, allowed: Ints | None) -> np.ndarray:
     start, stop, _, _ = reach.bounds
     inside = (places >= start) & (places < stop) & (places != reach.request)
-    return inside if allowed is None else inside & np.isin(places, allowed)
+    return np.asarray(inside if allowed is None else inside & np.isin(places, allowed))
 
 
 def _among(places: Ints, ordered: Ints) -> np.ndarray:
@@ -211,11 +206,11 @@ def _values(
         values[2], values[3] = score / (scale * (1 + weights.topic)), subject @ own / scale
     if close and weights.meaning:
         around = scoring.at(*close, places + np.arange(-2, 3)[:, None])
-        shared = np.array(
-            [0.4, 0.8, 1 / weights.neighbour if weights.neighbour else 1e9, 0.5, 0.25]
-        )
-        shared = shared / shared[2] @ around
+        near, far = weights.neighbour * 0.6, weights.neighbour * 0.3
+        shared = np.array([far, near + weights.answer / 3, 1, near, far]) @ around
         scale = weights.meaning / max(close[1].max(), 0.2)
+        if any(is_unspaced(term.text) for term in question.terms.values()):
+            scale *= weights.unspaced_meaning
         values[0] += shared * scale
         values[1] += around[2] * scale
         values[2:] = np.maximum(values[2:], 2 * around[2] - 0.2)

@@ -4,13 +4,16 @@ import re
 import threading
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from itertools import chain, pairwise
+from itertools import pairwise
+from typing import TypeVar
 
 import Stemmer  # type: ignore[import-not-found]
 
 from langmem_rolling.recall.words import BASE_FORMS, STOP_CHARACTERS, STOP_PAIRS, STOP_WORDS
+
+T = TypeVar("T")
 
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
 _KANA = "\u3041-\u3096\u30a1-\u30fa\u30fc"
@@ -38,19 +41,12 @@ _stemmers = threading.local()
 
 def terms(text: str) -> list[str]:
     """Return a text's terms in order: stems, identifiers, and characters alone and in pairs."""
-    return [term for token in tokens(fold(text)) for term in terms_of(token)]
+    return _expanded(text, _terms_of, _cached_terms)
 
 
 def keys(text: str) -> list[int]:
     """Return the hashes of a text's terms and their roots, which is all that the index keeps."""
-    return list(
-        chain.from_iterable(
-            [
-                _cached_keys(token) if len(token) <= _LONGEST_CACHED else _keys(token)
-                for token in tokens(fold(text))
-            ]
-        )
-    )
+    return _expanded(text, _keys, _cached_keys)
 
 
 def key_of(term: str) -> int:
@@ -73,7 +69,7 @@ def tokens(folded: str) -> list[str]:
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
 
 
-def terms_of(token: str) -> list[str]:
+def _terms_of(token: str) -> list[str]:
     if is_unspaced(token):
         return list(_characters_and_pairs(token))
     parts = _JOINER.split(token)
@@ -96,14 +92,25 @@ def is_unspaced(term: str) -> bool:
 
 def drop_cache() -> None:
     """Forget the words seen so far, since they are users' text."""
+    _cached_terms.cache_clear()
     _cached_keys.cache_clear()
 
 
+def _expanded(
+    text: str, expand: Callable[[str], list[T]], cached: Callable[[str], list[T]]
+) -> list[T]:
+    found: list[T] = []
+    for token in tokens(fold(text)):
+        found += cached(token) if len(token) <= _LONGEST_CACHED else expand(token)
+    return found
+
+
 def _keys(token: str) -> list[int]:
-    found = terms_of(token)
+    found = _terms_of(token)
     return list(map(key_of, [*found, *filter(None, map(root_of, found))]))
 
 
+_cached_terms = lru_cache(maxsize=2**12)(_terms_of)
 _cached_keys = lru_cache(maxsize=2**15)(_keys)
 
 
@@ -134,7 +141,7 @@ def _stem(word: str) -> str:
 @cache
 def _simplified() -> dict[int, str]:
     """Map character by character: a word then folds alike in every sentence."""
-    import opencc  # type: ignore[import-untyped]
+    import opencc
 
     codes = range(0x3400, 0xA000)
     converted = opencc.OpenCC("t2s").convert("\n".join(map(chr, codes))).split("\n")

@@ -10,27 +10,29 @@ class Weights:
     # BM25's k1 and b, and the power of a term's rarity.
     saturation: float = 1.0
     brevity: float = 0.5
-    rarity: float = 1.25
+    rarity: float = 1.5
 
-    weak_term: float = 0.35
+    weak_term: float = 0.4
     """Names of speakers, dates, words of asking, roots and lone Chinese characters."""
     aside: float = 0.4
     """The terms outside the sentence that asks, and those of the turn before a follow-up."""
 
     neighbour: float = 0.4
     """What a message borrows of a term in the next one to it. Two away, it is half as much."""
-    answer: float = 0.35
+    answer: float = 0.4
     """What it borrows on top of that from a question just before it."""
     topic: float = 0.5
     """What it gains for each term within eight messages."""
 
-    meaning: float = 0.6
+    meaning: float = 0.75
     """The nearest vector's score."""
+    unspaced_meaning: float = 0.25
+    """The share of that for Chinese and its like, which many embedders read badly."""
     speaker: float = 1.0
     """The boost for the speaker whom the question names."""
     date: float = 1.0
     """The boost for messages from the days that the question names."""
-    substance: float = 0.15
+    substance: float = 0.2
     """The preference for longer messages, and for those not about the listener."""
     decay: float = 0.1
     """What a memory loses when it has wholly faded."""

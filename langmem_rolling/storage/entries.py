@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_rolling.storage.columns import among, unpack_text
-from langmem_rolling.storage.places import WITHIN, Bounds, Ints, place_of
+from langmem_rolling.storage.places import WITHIN, Bounds, Ints
 from langmem_rolling.storage.protocol import Session
 
 
@@ -32,14 +32,6 @@ class Candidates(NamedTuple):
     created_at: Ints
     mentioned_at: Ints
     mentions: Ints
-
-
-def by_id(session: Session, ids: Iterable[int]) -> tuple[str, object]:
-    """Return the condition on a scope and row ids in it, and the second of its two parameters."""
-    chosen, keys = among(session, "id", ids)
-    # Without the hint, SQLite walks the whole scope by any index that begins with it.
-    scope = "likely(scope = ?)" if session.dialect == "sqlite" else "scope = ?"
-    return f"{scope} AND {chosen}", keys
 
 
 def insert(session: Session, scope: int, batch: int, entries: Sequence[Entry]) -> None:
@@ -101,14 +93,6 @@ def dated(session: Session, scope: int, bounds: Bounds, limit: int | None = None
     return np.array([place for (place,) in rows], np.int64)
 
 
-def places_of(session: Session, scope: int, messages: Iterable[int]) -> Ints:
-    chosen, keys = by_id(session, messages)
-    rows = session.execute(
-        f"SELECT thread, position FROM memory_messages WHERE {chosen}", [scope, keys]
-    )
-    return np.array([place_of(*row) for row in rows], np.int64)
-
-
 def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:
     """Return those of the hashed names under which someone speaks in the scope."""
     chosen, keys = among(session, "speaker", names)
@@ -145,20 +129,20 @@ def mark_embedded(session: Session, scope: int, embedder: int, places: Iterable[
 
 def mention(session: Session, scope: int, messages: Collection[int], at: int, before: int) -> None:
     """Count a mention at a packed time, for the messages last mentioned before another."""
-    chosen, keys = by_id(session, messages)
+    chosen, keys = among(session, "id", messages)
     session.execute(
         f"""UPDATE memory_messages SET mentioned_at = ?, mentions = mentions + 1
-            WHERE {chosen} AND erased = 0 AND mentioned_at < ?""",
+            WHERE scope = ? AND {chosen} AND erased = 0 AND mentioned_at < ?""",
         [at, scope, keys, before],
     )
 
 
 def digests(session: Session, scope: int, messages: Iterable[int]) -> dict[int, int]:
     """Return the digests of those of the messages that are on a current branch and not erased."""
-    chosen, keys = by_id(session, messages)
+    chosen, keys = among(session, "id", messages)
     rows = session.execute(
         f"""SELECT id, digest FROM memory_messages
-            WHERE {chosen} AND active = 1 AND erased = 0""",
+            WHERE scope = ? AND {chosen} AND active = 1 AND erased = 0""",
         [scope, keys],
     )
     return dict(rows)

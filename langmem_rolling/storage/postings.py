@@ -6,8 +6,9 @@ are merged as they pile up. A search reads the segments' bounds, which tell it h
 term is, and then only the blocks that it can afford.
 """
 
+import struct
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ POSTING = np.dtype(
 )
 Postings = NDArray[Any]
 
+_PACK = struct.Struct("<qIHBB").pack
 # Two blocks fill a page of SQLite's, and PostgreSQL doesn't try to compress one.
 _BLOCK = 120
 _BLOCK_BITS = 20
@@ -53,13 +55,13 @@ class Found(NamedTuple):
 
 def add(session: Session, scope: int, entries: Sequence[Entry], terms: Sequence[list[int]]) -> int:
     """Store the terms of each entry, and return the number of their batch."""
-    postings, length = _count(entries, terms), sum(entry.length for entry in entries)
+    data, length = b"".join(map(_pack, entries, terms)), sum(entry.length for entry in entries)
     segments = _segments(session, scope)
     batch = segments[-1].stop if segments else 0
-    merged = [*_due(segments, len(postings)), Segment(batch, batch + 1, 0, len(entries), length)]
+    merged = _due(segments, len(data) // POSTING.itemsize)
+    merged.append(Segment(batch, batch + 1, 0, len(entries), length))
     start = merged[0].start
-    if start < batch:
-        postings = _join([*_take(session, scope, start, batch), postings.tobytes()])
+    postings = _join([*(_take(session, scope, start, batch) if start < batch else []), data])
     count, length = sum(s.entries for s in merged), sum(s.length for s in merged)
     # A stable sort leaves each term's postings in the order of their arrival.
     postings = postings.take(np.argsort(postings["term"], kind="stable"))
@@ -121,18 +123,15 @@ def find(session: Session, scope: int, terms: Ints, budget: int) -> Found:
     return Found(postings.take(matching), which, frequencies, entries, length)
 
 
-def _count(entries: Sequence[Entry], terms: Sequence[list[int]]) -> Postings:
-    sizes = np.array([len(held) for held in terms])
-    pairs = np.fromiter(chain.from_iterable(terms), np.uint64) << 32
-    pairs |= np.repeat(np.arange(len(entries), dtype=np.uint64), sizes)
-    pairs, counts = np.unique(pairs, return_counts=True)
-    owners = pairs.astype(np.uint32)
-    rows = np.array([(entry.place, 0, entry.length, 0, entry.traits) for entry in entries], POSTING)
-    postings: Postings = rows.take(owners)
-    postings["term"] = pairs >> 32
+def _pack(entry: Entry, terms: list[int]) -> bytes:
     # An entry's length has a limit. A longer message keeps the same share of each term.
-    postings["count"] = np.minimum(np.ceil(counts * postings["length"] / sizes[owners]), 255)
-    return postings
+    place, length, traits, size = entry.place, entry.length, entry.traits, len(terms)
+    return b"".join(
+        [
+            _PACK(place, term, length, 1 if n == 1 else min(-(-n * length // size), 255), traits)
+            for term, n in Counter(terms).items()
+        ]
+    )
 
 
 def _afford(sizes: Ints, budget: int) -> Ints:

@@ -51,7 +51,9 @@ class SqliteVectors:
     ) -> Nearest:
         key = (scope, embedder)
         with self._lock:
-            index = self._indexes[key] = self._indexes.pop(key, None) or _Index(*key, len(query))
+            index = self._indexes.get(key) or _Index(*key, len(query))
+            self._indexes[key] = index
+            self._indexes.move_to_end(key)
         with index.lock:
             grew = index.refresh(session)
             found = index.search(query, limit, bounds)
@@ -93,7 +95,7 @@ class _Index:
         if epoch > self._epoch and len(self._rows):
             kept = [key for (key,) in session.execute(f"SELECT id {_OF_EMBEDDER}", self._key)]
             gone = ~np.isin(self._rows[:, 0], kept)
-            self._index.remove_ids(np.flatnonzero(gone))
+            self._index.remove_ids(np.flatnonzero(gone))  # type: ignore[arg-type]
             self._rows = self._rows[~gone]
         if epoch < self._epoch:
             return False
@@ -117,6 +119,6 @@ class _Index:
             inside = (places >= bounds.start) & (places < bounds.stop)
             inside &= (times >= bounds.since) & (times < bounds.until)
             bits = np.packbits(inside, bitorder="little")
-            options = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))
+            options = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bits))  # type: ignore[call-arg, arg-type]
         (cosines,), (found,) = self._index.search(query[None], limit, params=options)
         return Nearest(places[found[found >= 0]], cosines[found >= 0].astype(np.float64))
