@@ -16,6 +16,7 @@ from langmem_rolling.facts.book import FactBook
 from langmem_rolling.facts.extraction import Extractor
 from langmem_rolling.flow import Flow
 from langmem_rolling.models import input_limit, resolve_model
+from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.engine import Recall
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage.connect import connect
@@ -50,10 +51,11 @@ class Parts:
         """Each running turn's recall, which is chosen once."""
         self.learnt: Cache[tuple[int, int], bool] = Cache(16 * _TURNS_REMEMBERED)
         """The turns that have made their one call for facts."""
+        embedder = None if embeddings is None else Embedder(embeddings, settings.timeout)
         with ExitStack() as closing:
             self.database = connect(database)
             closing.callback(self.database.close)
-            self.recall = Recall(self.database, settings, embeddings)
+            self.recall = Recall(self.database, settings, embedder)
             closing.callback(self._drop_caches)
             self.mirror = Mirror(self.database, settings, vector_store) if vector_store else None
             if self.mirror:
