@@ -43,20 +43,24 @@ def chat(
     Each line is one message. Ctrl-D or /exit ends the chat, and Ctrl-C stops a reply.
     From a pipe, only the replies are printed, and the first failure ends the command.
     """
+    import asyncio
+
     from langchain.agents import create_agent
 
     chat_model = _load(model)
     memory = options.open_memory(database, create=True, model=chat_model, **settings)
     agent = create_agent(chat_model, system_prompt=system, middleware=[memory.middleware()])
     config = {"configurable": {"thread_id": thread_id, "user_id": user_id}}
+    # A sync stream waits for its worker thread, so Ctrl-C couldn't stop a model that hangs.
+    loop = click.get_current_context().with_resource(asyncio.Runner())
     if not sys.stdin.isatty():
         for line in _messages(iter(sys.stdin)):
-            _reply(agent, line, config)
+            loop.run(_reply(agent, line, config))
         return
     warn(f"Thread {thread_id!r}, with {model}. Ctrl-D or /exit ends the chat.")
     for line in _messages(_typed()):
         try:
-            _reply(agent, line, config)
+            loop.run(_reply(agent, line, config))
         except click.ClickException as error:
             warn(f"Error: {error.message}")
         except KeyboardInterrupt:
@@ -91,15 +95,15 @@ def _typed() -> Iterator[str]:
         say()
 
 
-def _reply(agent: Any, line: str, config: dict[str, Any]) -> None:
+async def _reply(agent: Any, line: str, config: dict[str, Any]) -> None:
     from langchain_core.messages import AIMessage, HumanMessage
 
     from langmem_rolling.errors import RollingMemoryError
 
     began = False
     try:
-        turn = agent.stream({"messages": [HumanMessage(line)]}, config, stream_mode="messages")
-        for chunk, _ in turn:
+        turn = agent.astream({"messages": [HumanMessage(line)]}, config, stream_mode="messages")
+        async for chunk, _ in turn:
             if isinstance(chunk, AIMessage) and chunk.text:
                 began = True
                 say(chunk.text, end="")

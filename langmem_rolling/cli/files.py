@@ -53,10 +53,16 @@ def export(path: str, user_id: str | None, thread_id: str | None, database: str)
 
     PATH ends in .txt, .md or .pdf, or in .jsonl for a copy that `import` reads back whole.
     """
+    from langmem_rolling.documents import exporting
+
     if user_id is None and thread_id is None:
         raise click.UsageError("Give --user or --thread.")
     options.refuse_to_overwrite(database, path)
-    written = options.open_memory(database).export(path, user_id=user_id, thread_id=thread_id)
+    parts = options.open_memory(database)._parts
+    with progress_bar("Exporting") as progress:
+        written = exporting.export(
+            parts.database, parts.settings, path, user_id, thread_id, progress
+        )
     say(f"Wrote {one_line(str(written))}")
 
 

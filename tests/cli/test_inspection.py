@@ -91,6 +91,7 @@ def test_old_messages_are_left_off_with_a_note(show, tmp_path):
         talk(memory)
     page = show(tmp_path / "m.db", "--last", 3)
     assert page.locator("#summaries .message").count() == 3
+    assert page.locator("#window-recent .message").count() <= 3
     assert "Left off this page" in page.locator("#summaries").text_content()
 
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ from langchain_core.messages import HumanMessage
 from langmem_rolling import RollingMemory
 from langmem_rolling.cli import main
 from tests.support.command import command, listed, start
-from tests.support.openai_server import OpenAIServer
+from tests.support.openai_server import HANG, OpenAIServer
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 REFERENCE = "## Reference\n"
@@ -116,16 +117,18 @@ def test_a_terminal_that_lacks_a_character_gets_an_escape():
 
 
 @posix
-def test_ctrl_c_ends_a_command_without_a_traceback():
+def test_ctrl_c_ends_a_command_even_while_the_model_hangs():
     with OpenAIServer() as server:
-        server.script("Hello.")
+        asked = threading.Event()
+        server.script("Hello.", lambda _: asked.set() or HANG)
         env = {**os.environ, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test"}
         with start("chat", "-m", "openai:agent", env=env, preexec_fn=_heed_ctrl_c) as process:
-            process.stdin.write(b"caf\xe9\n")
+            process.stdin.write(b"caf\xe9\nAnd?\n")
             process.stdin.flush()
             assert process.stdout.readline() == b"Hello.\n"
+            assert asked.wait(60)
             process.send_signal(signal.SIGINT)
-            assert (process.wait(), process.stderr.read()) == (130, b"\n")
+            assert (process.wait(60), process.stderr.read()) == (130, b"\n")
     assert listed("history", "chat")[0]["content"] == "caf\ufffd"
 
 

@@ -30,7 +30,7 @@ from langmem_rolling.cli.terminal import one_line, progress_bar, say
     metavar="N",
     default=5_000,
     show_default=True,
-    help="Of the summarised messages, quote only the last N.",
+    help="Quote only the last N summarised messages, and the last N recent ones.",
 )
 @options.database
 def inspect(

@@ -82,6 +82,8 @@ class Report:
     prompt: list[Quote]
     carried: list[Quote]
     recent: list[Quote]
+    recent_count: int
+    """How many recent messages there are, quoted or not."""
     stretches: list[Stretch]
     beliefs: list[Belief]
 
@@ -118,7 +120,11 @@ def read_report(
         return None
     prompt, carried, recent = (
         [_quote(record, name, counter) for record in records]
-        for records in (draft.contents.prompt, draft.contents.carried, draft.contents.recent)
+        for records in (
+            draft.contents.prompt,
+            draft.contents.carried,
+            draft.contents.recent[-last:],
+        )
     )
     facts = replace(draft.notes, summaries=()).size(counter)
     shares = {
@@ -139,6 +145,7 @@ def read_report(
         prompt,
         carried,
         recent,
+        len(draft.contents.recent),
         _stretches(every, said, list(quoted), counter),
         beliefs,
     )
