@@ -9,6 +9,7 @@ They take turns one by one, so that the machine's drift falls on all alike.
 import argparse
 import multiprocessing
 import random
+import re
 import resource
 import sqlite3
 import sys
@@ -17,9 +18,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import accumulate, product
 from multiprocessing.connection import Connection
 from pathlib import Path
+from pydoc_data.topics import topics
 from statistics import fmean
 from typing import Any
 
@@ -39,20 +40,13 @@ SUMMARY_CHARACTERS = 600
 FLOOR, PEER, OURS = "floor", "SummarizationMiddleware", "ours"
 ALONE, UNTRIMMED = "our checkpointer alone", "ours, trim=False"
 
-_COMMON = "the and to of a in that it is was for on with you have this we at be but".split()
-
 
 def texts(seed: int, characters: int) -> Iterator[str]:
-    """Yield prose in which a few words are frequent and most are rare, so that recall has work."""
-    syllables = [consonant + vowel for consonant, vowel in product("bdfgklmnprstv", "aeiou")]
-    rare = ["".join(parts) for parts in product(syllables, syllables, "lnrt")]
-    random.Random(0).shuffle(rare)
-    words = _COMMON + rare
-    weights = list(accumulate(1 / (rank + 2) for rank in range(len(words))))
+    """Yield English words at their natural frequencies, so that recall has matches to rank."""
+    words = re.findall(r"\b[a-z]+\b", " ".join(topics.values()))
     chance = random.Random(seed)
     while True:
-        chosen = chance.choices(words, cum_weights=weights, k=characters // 2)
-        yield " ".join(chosen)[: characters - 1] + "."
+        yield " ".join(chance.choices(words, k=characters // 2))[: characters - 1] + "."
 
 
 class Scripted(BaseChatModel):

@@ -27,6 +27,11 @@ def is_root(config: RunnableConfig) -> bool:
     return not config["configurable"].get("checkpoint_ns")
 
 
+def outlives(config: RunnableConfig) -> bool:
+    """Tell whether a subgraph keeps its state from call to call. Else its namespace has a task."""
+    return ":" not in config["configurable"].get("checkpoint_ns", "")
+
+
 def is_addressed(config: RunnableConfig) -> bool:
     """Tell whether the caller names a checkpoint, as time travel does."""
     return bool(config["configurable"].get("checkpoint_id"))

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 )
 
 from langmem_rolling.archive.threads import check_id, check_owner, open_thread
-from langmem_rolling.archive.writing import Intent, take
+from langmem_rolling.archive.writing import take
 from langmem_rolling.errors import InvalidInputError, StorageError, WindowTooSmallError
 from langmem_rolling.flow import Flow
 from langmem_rolling.graph.builder import Graph
@@ -27,6 +27,7 @@ from langmem_rolling.graph.run import prepare
 from langmem_rolling.integrations.checkpointer import channel, progress
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
 from langmem_rolling.integrations.checkpointer.view import Reading, View
+from langmem_rolling.messages.text import role_of
 from langmem_rolling.parts import Parts
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
@@ -52,7 +53,7 @@ class Turns:
     def load(self, saver: Saver, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
         """Return a checkpoint as the graph is to see it. Only a run may cause any work."""
         found: CheckpointTuple | None = yield from ask(saver, "get_tuple", config)
-        if not progress.is_root(config):
+        if not (progress.is_root(config) or (found and self._trim and progress.outlives(config))):
             return found
         request, is_run = _request(config), progress.runtime_of(config) is not None
         with _sparing_the_turn(request):
@@ -88,37 +89,40 @@ class Turns:
         is_edit = metadata.get("source") != "loop"
         if not progress.is_root(config) or (is_edit and progress.runtime_of(config)):
             return saved
-        is_finished = progress.is_finished(checkpoint, metadata)
-        if is_finished or is_edit:
+        if is_edit or progress.is_finished(checkpoint, metadata):
             request = _request(config)
             with _sparing_the_turn(request):
-                # An erasure finds a user's checkpoints by their threads in the archive.
-                thread = self._thread(request, create=True)
-                if thread and is_finished:
-                    stored = CheckpointTuple(saved, checkpoint, metadata)
-                    yield from self._finish(saver, config, stored, thread, request)
+                stored = CheckpointTuple(saved, checkpoint, metadata)
+                yield from self._finish(saver, config, stored, request)
         return saved
 
     def _finish(
-        self,
-        saver: Saver,
-        config: RunnableConfig,
-        stored: CheckpointTuple,
-        thread: Thread,
-        request: Request,
+        self, saver: Saver, config: RunnableConfig, stored: CheckpointTuple, request: Request
     ) -> Flow[None]:
-        if thread.epoch and isinstance(saver, DatabaseSaver):
+        is_edit, messages = progress.runtime_of(config) is None, list[BaseMessage]()
+        if progress.is_finished(stored.checkpoint, stored.metadata):
+            _, messages = yield from channel.read(saver, stored)
+        with self._parts.database.read() as session:
+            thread = threads.find(session, request.thread_id or "")
+            reading = thread and Reading(session, thread, messages)
+            # The middleware, if there is one, has done all the rest already.
+            if reading and not is_edit and (not messages or reading.ends_with_the_head()):
+                return
+            begins_anew = reading and reading.begins_anew()
+        if is_edit:
+            # An erasure finds a user's checkpoints by their threads in the archive.
+            self._thread(request, create=True)
+        if messages and thread and thread.epoch and isinstance(saver, DatabaseSaver):
             # The run may still hold what was erased while it ran. What it stored doesn't.
-            stored = saver.get_tuple(stored.config) or stored
-        _, messages = yield from channel.read(saver, stored)
-        is_edit = progress.runtime_of(config) is None
-        if not messages:
-            return
-        # The middleware, if there is one, has done all this already.
-        if is_edit or self._read(thread, messages, lambda reading: reading.place) != "head":
-            intent: Intent = "rewind" if progress.was_rewound(config) else "unknown"
-            request = replace(request, messages=messages, intent=intent)
-            yield from self._archive(request, config, compress=not is_edit)
+            _, messages = yield from channel.read(saver, saver.get_tuple(stored.config) or stored)
+        request = replace(request, intent="rewind" if progress.was_rewound(config) else "unknown")
+        if begins_anew:
+            # Else a reply that repeats the thread's last would make the list look like a resend.
+            users = [at for at, message in enumerate(messages, 1) if role_of(message) == "user"]
+            asked = replace(request, messages=messages[: max(users, default=0)])
+            yield from self._archive(asked, config, compress=False)
+        if messages:
+            yield from self._archive(replace(request, messages=messages), config, not is_edit)
 
     def _continued(
         self,
@@ -140,6 +144,8 @@ class Turns:
             return found
         if not is_between_turns:
             shown = self._read(thread, messages, lambda reading: reading.mended(self._frame))
+        elif not progress.is_root(config):
+            shown = self._read(thread, messages, lambda reading: reading.shared(self._frame))
         elif is_run:
             shown = yield from self._start(config, thread, replace(request, messages=messages))
         else:

@@ -25,10 +25,12 @@ from langmem_rolling.window import contents
 from langmem_rolling.window.assembly import Window
 from langmem_rolling.window.contents import Contents
 from langmem_rolling.window.draft import Draft, Frame
+from langmem_rolling.window.steps import OPENING
 
 Place = Literal["head", "behind", "unknown"]
 """Where a list ends: where the thread does, elsewhere in the archive, or outside it."""
 
+_OPENING_ID = "langmem-rolling-opening"
 _COVERS_KEY = "langmem_rolling_covers"
 
 
@@ -47,17 +49,32 @@ class Reading:
 
     def __init__(self, session: Session, thread: Thread, messages: list[BaseMessage]) -> None:
         self._session, self._thread, self._messages = session, thread, messages
+        self._last = next(filter(_is_said, reversed(messages)), None)
 
     @cached_property
     def place(self) -> Place:
-        last = next((m for m in reversed(self._messages) if _is_said(m)), None)
-        if last is None:
+        if self._last is None:
             return "behind" if self._thread.length else "head"
-        length = self._thread.length
-        for head in stored.links(self._session, self._thread, length - 1, length):
-            if (head.id_hash, head.digest) == (id_hash(last), digest_of(last)):
-                return "head"
-        return "behind" if id(last) in self._links else "unknown"
+        if self.ends_with_the_head():
+            return "head"
+        if link := self._links.get(id(self._last)):
+            return "head" if link.id == self._thread.head else "behind"
+        return "unknown"
+
+    def ends_with_the_head(self) -> bool:
+        """Tell, by one lookup, whether the last message is surely the thread's last."""
+        last, length = self._last, self._thread.length
+        if last is None or not last.id:
+            return False
+        heads = stored.links(self._session, self._thread, length - 1, length)
+        return [(head.id_hash, head.digest) for head in heads] == [(id_hash(last), digest_of(last))]
+
+    def begins_anew(self) -> bool:
+        """Tell whether the list opens with an id that the thread, though not empty, lacks."""
+        first = next((m for m in self._messages if _is_said(m) and role_of(m) != "system"), None)
+        if first is None or (key := id_hash(first)) is None or not self._thread.length:
+            return False
+        return not stored.links_by(self._session, self._thread, "id_hash", [key])
 
     def archived(self, *, trim: bool) -> list[BaseMessage]:
         """Return the list for a thread that has messages in the archive but no checkpoint."""
@@ -75,19 +92,16 @@ class Reading:
     def trimmed(self, frame: Frame) -> View:
         """Return the list with our notes in the place of what they cover."""
         draft, is_stale = self._draft(frame)
-        start, notes = (
-            covered(draft.contents.summaries),
-            self._stamped(draft.notes.message(), draft),
-        )
-        if not self._reaches(start):
+        if not self._reaches(covered(draft.contents.summaries)):
             return self.whole()
-        shown = next(filter(is_notes, self._messages), None)
-        if _is_same(shown, notes) and (notes or not (start or self._thread.epoch)):
-            return View(self._messages, self.place, is_stale)
-        kept = self._kept(start)
-        if self._thread.epoch:
-            kept = _without_stubs(kept)
-        return View(_led_by(notes, kept), self.place, is_stale)
+        return View(self._under(draft), self.place, is_stale)
+
+    def shared(self, frame: Frame) -> list[BaseMessage]:
+        """Trim a subgraph's own history if it is the parent's, to which it would give it back."""
+        said = [m for m in self._messages if _is_said(m) and role_of(m) != "system"]
+        if all((link := self._links.get(id(m))) and link.active == CURRENT for m in said):
+            return self._under(self._draft(frame)[0])
+        return self._messages
 
     def mended(self, frame: Frame) -> list[BaseMessage]:
         """Return a list in mid-turn, with each message in its place but no erased text."""
@@ -113,7 +127,8 @@ class Reading:
             replace(frame, prompt=prompt), replace(draft.contents, recent=recent), draft.facts
         )
         window = Window.of(draft)
-        slots = [slot.message for slot in window.slots]
+        # A reducer gives an id to a message that has none, in place.
+        slots = [slot.message.model_copy() for slot in window.slots]
         return _led_by(self._stamped(window.memory, draft), prompt + slots)
 
     @cached_property
@@ -134,6 +149,15 @@ class Reading:
         facts = standing.held(self._session, self._thread)[1] if self._thread.user_id else []
         draft = Draft(frame, Contents(self._thread, [], shown, [], []), facts or ())
         return draft, facts is None or draft.is_outdated
+
+    def _under(self, draft: Draft) -> list[BaseMessage]:
+        start, epoch = covered(draft.contents.summaries), self._thread.epoch
+        notes = self._stamped(draft.notes.message(), draft)
+        shown = next(filter(is_notes, self._messages), None)
+        if _is_same(shown, notes) and (notes or not (start or epoch)):
+            return self._messages
+        kept = self._kept(start)
+        return _led_by(notes, _without_stubs(kept) if epoch else kept)
 
     def _reaches(self, start: int) -> bool:
         """Tell whether the summaries are about this list's past, and so may stand in for it."""
@@ -203,19 +227,16 @@ def _without_stubs(messages: list[BaseMessage]) -> list[BaseMessage]:
     answered = {getattr(m, "tool_call_id", None) for m in messages if not forms.is_stub(m)}
     kept: list[BaseMessage] = []
     called: set[str | None] = set()
-    opening: list[BaseMessage] | None = []
     for message in messages:
-        role, calls = role_of(message), {call["id"] for call in tool_calls_of(message)}
+        calls = {call["id"] for call in tool_calls_of(message)}
         if message.type == "tool":
             is_needed = getattr(message, "tool_call_id", None) in called
         else:
             is_needed = not forms.is_stub(message) or bool(calls & answered - {None})
-        if not is_needed:
-            opening = [message] if opening == [] and role == "user" else opening
-            continue
-        if opening is not None and role != "system":
-            kept += opening if role != "user" else []
-            opening = None
-        kept.append(message)
-        called |= calls
+        if is_needed:
+            kept.append(message)
+            called |= calls
+    first = len(_prompt(kept))
+    if kept[first:] and role_of(kept[first]) != "user":
+        kept.insert(first, OPENING.model_copy(update={"id": _OPENING_ID}))
     return kept

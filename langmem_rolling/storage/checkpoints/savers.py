@@ -16,6 +16,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from langmem_rolling.errors import MissingExtraError
+from langmem_rolling.storage import planner
 from langmem_rolling.storage.checkpoints import blobs, tables
 from langmem_rolling.storage.protocol import Database, Session
 
@@ -85,3 +86,5 @@ def _set_up(session: Session) -> None:
         # An index can't be built concurrently in a transaction, and needn't be on a new table.
         saver.MIGRATIONS = [step.replace(" CONCURRENTLY ", " ") for step in saver.MIGRATIONS]
     saver.setup()
+    if session.dialect == "postgres":
+        planner.brief(session)
