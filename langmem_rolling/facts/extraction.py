@@ -69,20 +69,23 @@ class Extractor:
         try:
             answer = yield from call(ask(model, request, "extract_facts", self._timeout))
         except Exception as error:
-            if is_overflow(error):
-                self._most_room = sum(map(self._counter.text, batch.lines)) // 2
-            elif getattr(error, "status_code", None) in (400, 422) or isinstance(error, ValueError):
-                self._use_schema = not self._use_schema
-            logger.warning(
-                "Extracting facts failed (%s). It is tried again later.", describe(error)
-            )
-            return None
+            if (answer := prompt.cut_short(error)) is None:
+                self._adapt(error, batch)
+                return None
         if (claims := prompt.read_answer(answer)) is None:
             # A server may accept a schema and ignore it, and a model may do better without one.
             self._use_schema = not self._use_schema
             logger.warning("The model's facts were malformed. Its messages are read again later.")
             return None
         return self._store(scope, batch, claims)
+
+    def _adapt(self, error: Exception, batch: _Batch) -> None:
+        """Ask otherwise next time, where the failure shows how."""
+        if is_overflow(error):
+            self._most_room = sum(map(self._counter.text, batch.lines)) // 2
+        elif getattr(error, "status_code", None) in (400, 422) or isinstance(error, ValueError):
+            self._use_schema = not self._use_schema
+        logger.warning("Extracting facts failed (%s). It is tried again later.", describe(error))
 
     def _batch(self, session: Session, scope: int, ids: list[int], limit: int) -> _Batch:
         count = self._counter.text

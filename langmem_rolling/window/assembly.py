@@ -64,7 +64,8 @@ class Window:
             return self
         slot = self.slots[self.request]
         said = slot.message.content
-        content = f"{said}\n\n{text}" if isinstance(said, str) else [*said, _block(text)]
+        # With the excerpts last, a small model recites them instead of answering.
+        content = f"{text}\n\n{said}" if isinstance(said, str) else [_block(text), *said]
         longer = slot.message.model_copy(update={"content": content})
         slots = list(self.slots)
         slots[self.request] = slot.showing(longer, self.draft.frame.counter.message)

@@ -45,7 +45,7 @@ def test_retrieve_adds_dated_recall_to_the_request(memory):
     memory.add("My locker code is 4417", thread_id="old", user_id="ming")
     context = through(memory, [archive, retrieve], ["What is my locker code?"])["context"]
     (request,) = context.messages
-    assert request.text.startswith("What is my locker code?\n\n<recalled>")
+    assert request.text.endswith("</recalled>\n\nWhat is my locker code?")
     assert "2026-03-02" in request.text and "user: My locker code is 4417" in request.text
     assert contents(hit.message for hit in context.recalled) == ["My locker code is 4417"]
 

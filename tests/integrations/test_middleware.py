@@ -70,7 +70,7 @@ async def test_a_long_tool_loop_keeps_its_request_and_the_state_is_untouched(ope
     state = await agent_of(memory, model, [fetch]).ainvoke({"messages": "Audit it"}, config())
     assert len(model.calls) == 31
     assert all("Audit it" in contents(call) for call in model.calls[:9])
-    assert all(any(m.text.startswith("Audit it") for m in call) for call in model.calls)
+    assert all(any(m.text.endswith("Audit it") for m in call) for call in model.calls)
     assert len(state["messages"]) == 62
     assert await memory.ahistory("t") == state["messages"]
 

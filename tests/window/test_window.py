@@ -55,7 +55,7 @@ def test_a_huge_result_costs_neither_the_summary_nor_the_request(memory):
     step = [calling("read", "c"), ToolMessage("row " * 60_000, tool_call_id="c")]
     messages = window(memory, [*chat(20), HumanMessage("Read the file"), *step])
     assert [message.type for message in messages] == ["system", "human", "ai", "tool"]
-    assert messages[1].text.startswith("Read the file")
+    assert messages[1].text.endswith("Read the file")
 
 
 def test_huge_arguments_are_cut_in_every_copy(memory):
@@ -131,7 +131,7 @@ def test_the_oldest_pins_give_way_last_with_a_warning(memory, caplog):
         messages = window(memory, [*pins, *chat(3), "Well?"])
     assert pins[-4:] == [message for message in messages if message in pins][-4:]
     assert pins[0] not in messages
-    assert messages[-1].text.startswith("Well?")
+    assert messages[-1].text.endswith("Well?")
     assert "pinned messages don't fit" in caplog.text
 
 
