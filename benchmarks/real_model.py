@@ -1,4 +1,4 @@
-"""Answers from a real model: python -m benchmarks.real_model DATA_FOLDER --base-url URL --model NAME
+"""A real model's answers: python -m benchmarks.real_model DATA_FOLDER --base-url URL --model NAME
 
 Twenty details are planted in a recorded conversation, which is replayed through a real agent.
 The model writes the summaries and facts, and then answers a question about each detail.

@@ -50,7 +50,7 @@ class _Observer(AgentMiddleware):
 
 def play(model_name: str | None, language: str | None) -> None:
     """Play each conversation, or the one in `language`."""
-    model = resolve_model(model_name)
+    model: Any = resolve_model(model_name)
     say(f"A LangChain agent with a rolling memory, and a window of {LIMIT} tokens.")
     if model is None:
         say("Every reply is scripted, and summaries are extractive: no model is called.")

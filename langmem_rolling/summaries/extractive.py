@@ -18,7 +18,8 @@ _MOST_TOOLS = 8
 _MOST_MISSES = 30
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
-_TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]{{2,}}|\d)")
+# Short words are mostly grammar.
+_TERM = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]{{4,}}|\d+)")
 _DENSE = re.compile(f"[{_UNSPACED}]")
 _BOUNDARY = re.compile(
     r"(?<=[.!?؟।۔])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.)(?<!\bProf\.)"
