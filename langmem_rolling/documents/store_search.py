@@ -68,7 +68,7 @@ def hits(
         fragment = "\n".join(part.text for part in result.content)
         quoted = stretches.quoted(fragment, records)
         if not quoted and fragment.strip() and not any(record.id in shown for record in records):
-            stray = ChatMessage(fragment, role="document", name="vector store")
+            stray = ChatMessage(content=fragment, role="document", name="vector store")
             hit = Hit(stray, result.score, 1.0, source.name, records[0].created_at, fragment)
             found.setdefault(fragment, hit)
         mentions = uploads.mentions(session, thread.scope, [record.id for record, _ in quoted])

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from langmem_rolling.storage.summaries import Summary
+from langmem_rolling.window.tokens import REPLY_PRIMING
 
 Point = tuple[int, int]
 """A count of messages, and a count of tokens."""
@@ -73,7 +74,7 @@ def _marks(said: Sequence[Said], totals: list[int], summaries: Sequence[Summary]
     for summary in sorted(summaries, key=lambda summary: summary.id):
         if summary.tokens_before is None or summary.tokens_after is None:
             continue
-        at, level = (marks[-1].at, marks[-1].after) if marks else (0, 0)
+        at, level = (marks[-1].at, marks[-1].after) if marks else (0, REPLY_PRIMING)
         # It came after its stretch, and when the window had grown to the size that it recorded.
         grown = bisect_left(totals, totals[at] + summary.tokens_before - level)
         by_then = bisect_right(times, summary.created_at) or len(said)
