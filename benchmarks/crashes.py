@@ -21,7 +21,7 @@ from tests.support import ordeals
 from tests.support.postgres_server import Server
 from tests.support.workers import WAYS, Ledger
 
-AUDIT = ("failed turns", "messages acknowledged", "lost", "doubled", "not found by search")
+AUDIT = ("failed turns", "acknowledged", "lost", "doubled", "unfindable", "on another branch")
 
 
 def audit(ledger: Ledger, location: str) -> tuple[int, ...]:

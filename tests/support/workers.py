@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from langmem_rolling import RollingMemory
+from langmem_rolling.storage import messages, threads
 
 WAYS = ("add", "middleware", "checkpointer")
 # Small enough for a compaction every few turns.
@@ -39,7 +40,7 @@ class Replier(BaseChatModel):
 
     _llm_type = property(lambda self: "replier")
 
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+    def _generate(self, *_, **__):
         return ChatResult(generations=[ChatGeneration(message=AIMessage(fresh_text()))])
 
 
@@ -92,7 +93,9 @@ class Ledger:
         with RollingMemory(database=location) as memory:
             for thread_id, texts in self.texts.items():
                 stored = Counter(message.text for message in memory.history(thread_id))
-                found.lost += sum(text not in stored for text in texts)
+                anywhere = _on_any_branch(memory, thread_id)
+                found.lost += len(set(texts) - anywhere)
+                found.branched_off += len((set(texts) & anywhere) - stored.keys())
                 found.doubled += stored.total() - len(stored)
                 for text in filter(stored.get, texts):
                     hits = memory.search(text.split()[0], thread_id=thread_id, limit=3)
@@ -106,6 +109,7 @@ class Audit:
     lost: int = 0
     doubled: int = 0
     unfindable: int = 0
+    branched_off: int = 0
 
 
 class Worker:
@@ -145,6 +149,13 @@ def together(work, argument, processes):
     with ProcessPoolExecutor(processes, PROCESSES, barrier.wait, (_PATIENCE_SECONDS,)) as pool:
         jobs = [pool.submit(work, argument, number) for number in range(processes)]
         return [job.result() for job in jobs]
+
+
+def _on_any_branch(memory, thread_id):
+    with memory._parts.database.read() as session:
+        thread = threads.find(session, thread_id)
+        ids = [link.id for link in messages.all_links(session, thread)]
+        return {record.message.text for record in messages.records(session, thread.scope, ids)}
 
 
 def _attempt(chat):
