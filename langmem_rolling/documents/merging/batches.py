@@ -35,6 +35,7 @@ class Batches:
         self._facts = FactMerge()
         self._backlog = Backlog()
         self._added: Counter[str] = Counter()
+        self._met: set[int] = set()
         self._changed: set[str] = set()
         self._skipped: list[Skipped] = []
         self._unreported = 0
@@ -100,7 +101,10 @@ class Batches:
     def _thread(self, session: Session, scope: int, part: Part) -> tuple[Thread, bool]:
         key = part.conversation.id
         if not part.conversation.is_chain:
-            thread, is_new = naming.choose(session, self._user_id, scope, key, part.nodes)
+            thread, is_new = naming.choose(
+                session, self._user_id, scope, key, part.nodes, self._met
+            )
+            self._met.add(thread.id)
             self._latest = thread.name, is_new
             return thread, is_new
         name, is_new = self._latest

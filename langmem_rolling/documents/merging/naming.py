@@ -4,7 +4,7 @@ Thread ids are shared by all users, and files reuse ids or have none. So each co
 fixed row of names to try. It takes the first that holds this very conversation, or else a free one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import timedelta
 from itertools import count
 from typing import NamedTuple
@@ -38,15 +38,25 @@ class _Pair(NamedTuple):
 
 
 def choose(
-    session: Session, user_id: str, scope: int, key: str | None, nodes: Sequence[Node]
+    session: Session,
+    user_id: str,
+    scope: int,
+    key: str | None,
+    nodes: Sequence[Node],
+    met: Container[int],
 ) -> tuple[Thread, bool]:
-    """Return the user's thread for a conversation, and whether it begins with this import."""
+    """Return the user's thread for a conversation, and whether it begins with this import.
+
+    `met` holds the threads that other conversations of this import went into.
+    """
     nodes = [node for node in nodes if node.active != ASIDE]
     names = _names(user_id, key, nodes)
-    vacated = None
+    akin, vacated = None, None
     while True:
         name = next(names)
         if (thread := threads.find(session, name)) is None:
+            if akin:
+                return akin, False
             if vacated:
                 thread = open_thread(session, vacated, user_id)
                 return branches.move_head(session, thread, None, 0), True
@@ -54,8 +64,15 @@ def choose(
             if (thread := threads.create(session, name, "", scope)).scope == scope:
                 return thread, True
         elif thread.scope == scope:
-            if _holds(session, thread, key is not None, nodes):
+            if not nodes or thread.head is None:
                 return thread, False
+            pairs = _pairs(session, thread, nodes)
+            if _continues(session, thread, nodes, pairs, is_named=key is not None):
+                return thread, False
+            # Only message ids can show that one file holds two states of a conversation.
+            may_be = thread.id not in met or any(node.message.id for node in nodes)
+            if key and not akin and may_be and _is_akin(session, thread, nodes, pairs):
+                akin = thread
         elif thread.user_id is None and not vacated and _is_vacant(session, name):
             vacated = name
 
@@ -67,11 +84,12 @@ def _names(user_id: str, key: str | None, nodes: Sequence[Node]) -> Iterator[str
         if len(key.encode("utf-8", "surrogatepass")) <= MAX_ID_BYTES:
             yield key
         yield _marked(stem, mark)
+        nodes = [node for node in nodes if role_of(node.message) != "system"]
+    if nodes and nodes[0].message.id:
+        yield _marked(stem, hash_text(f"{mark}\0{nodes[0].message.id}"))
     for node in nodes:
-        if not key or role_of(node.message) != "system":
-            moment = node.created_at and pack_time(node.created_at) // 10**6
-            mark = hash_text(f"{mark}\0{(key and node.message.id) or (node.digest, moment)}")
-            yield _marked(stem, mark)
+        moment = node.created_at and pack_time(node.created_at) // 10**6
+        yield _marked(stem, mark := hash_text(f"{mark}\0{node.digest}\0{moment}"))
     for attempt in count():
         yield _marked(stem, hash_text(f"{mark}\0{attempt}"))
 
@@ -85,32 +103,34 @@ def _is_vacant(session: Session, name: str) -> bool:
     return not any(imports.has_messages(session, t) for t in threads.with_chains(session, name))
 
 
-def _holds(session: Session, thread: Thread, is_named: bool, nodes: Sequence[Node]) -> bool:
-    """Tell whether the thread is an older, a newer or the same state of the conversation."""
-    if not nodes or thread.head is None:
-        return True
-    pairs = _pairs(session, thread, nodes)
-    if not is_named:
-        # With no id to go by, one must begin with the whole of the other.
-        shared = min(len(nodes), imports.last_imported(session, thread)[1])
-        # Changed content under a message's id is a revision, if it isn't most of them.
-        kept = [pair for pair in pairs[:shared] if pair.node.key == pair.link.position < shared]
-        changed = [pair for pair in kept if not pair.is_same]
-        is_revised = all(pair.node.message.id for pair in changed) and 2 * len(changed) < shared
-        return len(kept) == shared and is_revised
+def _continues(
+    session: Session, thread: Thread, nodes: Sequence[Node], pairs: list[_Pair], *, is_named: bool
+) -> bool:
+    """Tell whether the thread or the conversation begins with the whole of the other."""
+    shared = min(len(nodes), imports.last_imported(session, thread)[1])
+    placed = [p for p in pairs[:shared] if p.node.key == p.link.position < shared]
+    changed = [pair for pair in placed if not pair.is_same]
+    if is_named:
+        return len(placed) == shared > 1 and not changed
+    is_revised = all(pair.node.message.id for pair in changed) and 2 * len(changed) < shared
+    return len(placed) == shared and is_revised
+
+
+def _is_akin(session: Session, thread: Thread, nodes: Sequence[Node], pairs: list[_Pair]) -> bool:
+    """Tell whether a thread is the conversation of the same id, revised or on another branch."""
     spoken = [pair for pair in pairs if pair.link.role != "system"] or pairs
     same = [pair for pair in spoken if pair.is_same]
-    if sum(pair.is_sure for pair in same) > 1:
+    shorter = min(len(nodes), thread.length)
+    if len(same) > max(1, shorter / 2):
         return True
-    # One message in common may be a greeting, and one id in common may be "1".
-    is_single = 1 in (len(nodes), thread.length)
-    if not (doubtful := same or (spoken if is_single else [])):
+    # A few messages in common may be greetings, and one id in common may be "1".
+    if not (doubtful := same or (spoken if shorter == 1 else [])):
         return False
-    node, link, _ = doubtful[0]
+    node, link, is_sure = doubtful[0]
     records = messages.records(session, thread.scope, [link.id])
     if node.created_at and records:
         return abs(records[0].created_at - node.created_at) <= _SAME_MOMENT
-    return doubtful[0].is_sure and (is_single or node.message.id is not None)
+    return is_sure and (shorter == 1 or node.message.id is not None)
 
 
 def _pairs(session: Session, thread: Thread, nodes: Sequence[Node]) -> list[_Pair]:

@@ -69,11 +69,13 @@ class _Window:
     def has_lines(self) -> bool:
         """Tell JSON Lines from JSON, whatever the file is called."""
         first, *others = self._buffer[self._at :].split("\n", 20)
+        says_so = self._name.lower().endswith((".jsonl", ".ndjson"))
         if not any(line.strip(" `") for line in others):
-            return False
+            # The first line may be longer than the window.
+            return says_so and first.startswith("{")
         if first.rstrip().endswith(("{", "[", ",")):
             return False
-        return self._name.lower().endswith((".jsonl", ".ndjson")) or not _parsed(first, 0).fault
+        return says_so or not _parsed(first, 0).fault
 
     def peek(self) -> str:
         """Skip white space, and return the next character, or "" at the end."""

@@ -97,6 +97,20 @@ def test_a_shared_greeting_does_not_join_two_conversations(memory, tmp_path):
     ]
 
 
+def test_conversations_that_share_an_id_and_most_messages_stay_apart(memory, tmp_path):
+    chats = [["Hi", "Hello", f"Question {n}"] for n in range(4)]
+    bring(memory, tmp_path, [named(*texts) for texts in chats])
+    assert bring(memory, tmp_path, [named(*texts) for texts in chats[::-1]]) == Imported()
+    assert list(histories(memory, tmp_path, "ming").values()) == chats
+
+
+def test_changed_content_with_no_message_id_makes_a_branch(memory, tmp_path):
+    bring(memory, tmp_path, named("Hi", "Hello", "walrus", "Noted"))
+    for texts in (("Hi", "Hello", "hidden", "Noted"), ("Hi", "Hello", "walrus", "Noted")):
+        bring(memory, tmp_path, named(*texts))
+        assert histories(memory, tmp_path, "ming") == {"chat": ["Hi", "Hello", "hidden", "Noted"]}
+
+
 @given(st.lists(st.lists(st.sampled_from("ab"), min_size=1, max_size=5), min_size=1, max_size=6))
 def test_every_nameless_conversation_begins_a_thread_that_holds_nothing_foreign(tmp_path, chats):
     with RollingMemory(database=":memory:") as memory:

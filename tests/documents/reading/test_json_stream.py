@@ -45,6 +45,11 @@ def test_a_broken_line_of_json_lines_spoils_only_itself():
     ]
 
 
+def test_a_long_first_line_does_not_hide_that_a_file_is_json_lines(monkeypatch):
+    monkeypatch.setattr(json_stream, "_CHUNK", 4)
+    assert [value.data for value in values('{"a": 1}\n{"a\n2', "a.jsonl")] == [{"a": 1}, None, 2]
+
+
 @pytest.mark.parametrize("name", ["chats.json", "chats.jsonl"])
 @pytest.mark.parametrize(
     "text", ['[\n{"a": 1},\n{"a": 2},\n]', '```json\n{"a": 1}\n// two\n{"a": 2}\n```']
