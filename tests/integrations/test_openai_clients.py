@@ -102,7 +102,7 @@ def start(request, server):
 
 
 async def test_a_long_conversation_fits_and_an_early_detail_comes_back(server, start):
-    server.limits = {"agent": LIMIT, "writer": LIMIT}
+    server.limits["agent"] = LIMIT
     chat = start(embeddings=server.embeddings())
     await chat.say(DETAIL)
     await chat.talk(15)
