@@ -116,7 +116,7 @@ class Pool(ConnectionPool[Connection]):
         deadline = time.monotonic() + (RESTART_SECONDS if self._answered else 0)
         while True:
             try:
-                connection = psycopg.connect(autocommit=True, **self._options)
+                connection = _connect(self._options)
             except (psycopg.Error, UnicodeError) as error:
                 cause = " ".join(str(error).partition("\n")[0].split())
             else:
@@ -136,6 +136,15 @@ class Pool(ConnectionPool[Connection]):
         cures = (cure for state, cure in _CURES.items() if (error.sqlstate or "").startswith(state))
         cure = next(cures, _LOST if connection.broken else "")
         return f"Can't use the database {self.name}: {cause.rstrip('.')}. {cure}".strip()
+
+
+def _connect(options: dict[str, Any]) -> Connection:
+    connection = psycopg.connect(autocommit=True, **options)
+    # A pooler such as PgBouncer makes up a process id. It may give each transaction another
+    # of the server's connections, where our prepared statements would be missing.
+    if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+        connection.prepare_threshold = None
+    return connection
 
 
 def _reuse(share: _Share) -> Connection | None:

@@ -199,3 +199,14 @@ def test_the_planners_statistics_hold_no_text_that_an_erasure_would_miss(postgre
         False,
         False,
     )
+
+
+@pytest.mark.parametrize(("pooler", "prepared"), [(False, 1), (True, 0)])
+def test_no_statement_is_prepared_behind_a_pooler(postgres_url, monkeypatch, pooler, prepared):
+    if pooler:
+        monkeypatch.setattr("psycopg.ConnectionInfo.backend_pid", -7)
+    with closing(connect(postgres_url)) as database, database.read() as session:
+        for _ in range(9):
+            session.execute("SELECT 42")
+        kept = session.execute("SELECT 1 FROM pg_prepared_statements WHERE statement = 'SELECT 42'")
+    assert len(kept) == prepared
