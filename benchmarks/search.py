@@ -67,7 +67,7 @@ def fill(memory: RollingMemory, texts: list[str], user: str = USER) -> None:
 
 
 def timed(searches: dict[str, Callable[[str], object]], questions: list[str]) -> dict[str, list]:
-    """Return each search's milliseconds of CPU. They take turns, so that other load hits all alike."""
+    """Return each search's milliseconds of CPU. They take turns, to share any drift."""
     times: dict[str, list] = {name: [] for name in searches}
     for search in searches.values():
         search(questions[0])

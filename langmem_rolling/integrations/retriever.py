@@ -5,12 +5,13 @@ from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableConfig
 from pydantic import Field
 
 from langmem_rolling import calls
 from langmem_rolling.archive.threads import optional_id
 from langmem_rolling.flow import Flow, arun, run
-from langmem_rolling.graph.caller import running_caller
+from langmem_rolling.graph.caller import Caller, running_caller
 from langmem_rolling.messages.text import encodable, full_text, role_of
 from langmem_rolling.parts import Parts
 from langmem_rolling.types import Hit
@@ -22,13 +23,20 @@ _LONGEST_WHOLE = 4_000
 class MemoryRetriever(BaseRetriever):
     """Gives a document for each message found."""
 
-    search: Callable[[str], Flow[list[Hit]]] = Field(exclude=True, repr=False)
+    search: Callable[[str, Caller], Flow[list[Hit]]] = Field(exclude=True, repr=False)
 
-    def _get_relevant_documents(self, query: str, **_: Any) -> list[Document]:
-        return list(map(_document, run(self.search(query))))
+    # LangChain doesn't hand a retriever's config on to its search.
+    def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return super().invoke(input, config, **kwargs | {"caller": running_caller(config)})
 
-    async def _aget_relevant_documents(self, query: str, **_: Any) -> list[Document]:
-        return list(map(_document, await arun(self.search(query))))
+    async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await super().ainvoke(input, config, **kwargs | {"caller": running_caller(config)})
+
+    def _get_relevant_documents(self, query: str, **passed: Any) -> list[Document]:
+        return list(map(_document, run(self.search(query, passed["caller"]))))
+
+    async def _aget_relevant_documents(self, query: str, **passed: Any) -> list[Document]:
+        return list(map(_document, await arun(self.search(query, passed["caller"]))))
 
 
 def make_retriever(
@@ -37,10 +45,9 @@ def make_retriever(
     """Return a retriever of a user's or a thread's messages. With neither, they are the run's."""
     ids = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
 
-    def search(query: str) -> Flow[list[Hit]]:
+    def search(query: str, caller: Caller) -> Flow[list[Hit]]:
         user, thread = ids
         if not any(ids):
-            caller = running_caller()
             whole = caller.user_id and parts.settings.recall_scope == "user"
             user, thread = caller.user_id, None if whole else caller.thread_id
         return calls.search(parts, query, user, thread, limit)

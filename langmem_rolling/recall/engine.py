@@ -31,7 +31,7 @@ from langmem_rolling.types import Hit
 
 # The postings that one search may read. A narrowed search can't tell which ones it will keep.
 _TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
-_SHORTLIST = 40
+_TURN_SHORTLIST, _SEARCH_SHORTLIST = 32, 64
 # The least tokens that a recalled message takes besides its terms.
 _HEADING_TOKENS = 14
 # Unasked, nothing comes back that scores less than this share of the best.
@@ -75,7 +75,7 @@ class Recall:
             if until:
                 bounds = bounds._replace(until=pack_time(until))
             most = _SEARCH_POSTINGS if bounds == EVERYWHERE else _NARROWED_POSTINGS
-            reach = Reach(scope, max(most, 2 * limit), _SHORTLIST + limit, bounds)
+            reach = Reach(scope, max(most, 2 * limit), _SEARCH_SHORTLIST + limit, bounds)
             question = self._named(session, scope, question)
             if self._meaning is None:
                 return _hits(session, scope, self._rank(session, reach, question)[:limit], question)
@@ -139,7 +139,7 @@ class Recall:
         whole = self._settings.recall_scope == "user"
         bounds = EVERYWHERE if whole else EVERYWHERE.in_thread(request.thread)
         place = place_of(request.thread, request.position)
-        return Reach(request.scope, _TURN_POSTINGS, _SHORTLIST, bounds, place)
+        return Reach(request.scope, _TURN_POSTINGS, _TURN_SHORTLIST, bounds, place)
 
     def _rank(
         self, session: Session, reach: Reach, question: Question, vector: Values | None = None

@@ -14,11 +14,12 @@ _STRETCH = 20_000
 _IDENTIFIER = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++)+")
 _SENTENCE_END = re.compile(r"[.!?] |[。！？\n]")
 _LONGEST_WORD = 20
+_OVERRUN = 50
 
 
 def excerpt(text: str, question: Question, size: int = EXCERPT_CHARACTERS) -> str:
     """Return the text, or about `size` characters of it around its best match."""
-    if len(text) <= size:
+    if len(text) <= size + _OVERRUN:
         return text
     needles = _needles(question)
     start, stop = 0, len(text)
@@ -31,7 +32,12 @@ def excerpt(text: str, question: Question, size: int = EXCERPT_CHARACTERS) -> st
     elif start:
         start = text.find(" ", start, min(start + _LONGEST_WORD, match)) + 1 or start
     stop = start + size
-    if stop < len(text):
+    # What is wanted tends to follow the words that match, so finish the sentence if it is short.
+    if ending := _SENTENCE_END.search(text, stop - 1, stop + _OVERRUN):
+        stop = ending.start() + 1
+    elif stop + _OVERRUN >= len(text):
+        stop = len(text)
+    else:
         stop = max(text.rfind(" ", stop - _LONGEST_WORD, stop), 0) or stop
     return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
 

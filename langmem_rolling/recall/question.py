@@ -31,6 +31,8 @@ _LEANS_BACK = re.compile(
     r"|\b(?:he|him|his|she|her|hers|it|its|they|them|their|that|those|there)\b"
     r"|[他她它那呢彼]|そ[のれこ]|그"
 )
+_OF_ONESELF = re.compile(r"\b(?:i|my|we|our)\b|我")
+_TO_THE_LISTENER = re.compile(r"\b(?:you|up)\b|在吗")
 _NAME = re.compile(r"([^\W\d_]+)(['’]s\b)?")
 
 
@@ -117,12 +119,14 @@ def is_small_talk(text: str) -> bool:
         return False
     words, phrases = _small_talk()
     folded = fold(text)
+    if "?" in folded and _OF_ONESELF.search(folded):
+        return False
     rest = phrases.sub(" ", folded)
     found = [term for term in terms(rest) if not set(term) <= STOP_CHARACTERS]
     if found or rest != folded:
         return words.issuperset(found)
     # Function words alone: "how are you?" is small talk, but "and her?" is a follow-up.
-    return not (tokens(folded) and "?" in folded) or bool(re.search(r"\byou\b|\bup\b|在吗", folded))
+    return not (tokens(folded) and "?" in folded) or bool(_TO_THE_LISTENER.search(folded))
 
 
 def _ends(text: str) -> str:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langmem_rolling.recall import scoring
 from langmem_rolling.recall.question import Question
+from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, among, firsts
 from langmem_rolling.recall.strength import strengths
-from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.recall.traits import ABOUT_LISTENER
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage import entries, postings
@@ -26,10 +25,9 @@ from langmem_rolling.storage.vectors import Nearest
 _DAY = 86_400 * 10**6
 # People tell of a day's events over the next few. The date's boost halves in this time.
 _TOLD_WITHIN = 3 * _DAY
+_SHORTEST, _LONGEST = 0.5, 2
 _AROUND = np.arange(-3, 4)
 _NOWHERE = np.empty(0, np.int64)
-# Past this worth in all, a longer question makes a match no weaker.
-_WORDIEST = 12
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,17 @@ class Reach:
     request: int = -1
     """The place of the question itself, which is no evidence."""
     shown: Ints = field(default_factory=_NOWHERE.copy)
-    """Places that are ranked, but take no room on the short list."""
+    """Sorted places that are ranked, but take no room on the short list."""
 
 
 class Ranked(NamedTuple):
-    """A message's standing."""
+    """A message's standing. `Scores` says what the two matches are."""
 
     message: int
     score: float
     strength: float
     match: float
-    """How well it and its neighbours match, on a scale that is the same for every question."""
     own_match: float
-    """How well it alone matches this question's own subject."""
     mentioned_at: int
     length: int
 
@@ -71,165 +67,100 @@ def rank(
     weights: Weights,
 ) -> list[Ranked]:
     """Return the short list, best first."""
-    keys = sorted(question.terms)
-    found = postings.find(session, reach.scope, np.array(keys, np.int64), reach.postings)
+    timely = entries.dated(session, reach.scope, reach.bounds) if reach.bounds.dated else None
+    keys = np.array(sorted(question.terms), np.int64)
+    found = postings.find(session, reach.scope, keys, reach.postings)
     mean_length = max(found.length / max(found.entries, 1), 1)
-    worth = scoring.rarities(found, weights) * [question.terms[key].weight for key in keys]
-    evidence = scoring.of_terms(found.postings, found.terms, worth, mean_length, weights)
-    allowed = entries.dated(session, reach.scope, reach.bounds) if reach.bounds.dated else None
-    if reach.bounds != EVERYWHERE or reach.request >= 0:
-        inside = _inside(evidence.places, reach, allowed)
-        evidence = scoring.Evidence(*(column[inside] for column in evidence))
-    close = _close(nearest, reach)
-    days = _days(question) if weights.date else None
-    dated = _dated(session, reach, days, allowed, question)
+    inside = _inside(found.postings["place"], reach, timely)
+    keywords = Keywords(found, inside, question, mean_length, weights)
+    meanings = Meanings(nearest, reach.request, question, weights) if nearest else None
+    days = _days(question, reach, weights)
+    dated = _dated(session, reach, days, question) if days else _NOWHERE
 
-    places = _seeds(evidence, close, dated, reach, weights)
+    sources = [keywords.totals(), *([meanings.totals()] if meanings else [])]
+    seeds = [places[_best(totals, places, reach)] for places, totals in sources]
+    places = np.sort((np.concatenate([dated, *seeds])[:, None] + _AROUND).ravel())
+    places = places[firsts(places)]
+    places = places[_inside(places, reach, timely)]
     if not len(places):
         return []
-    places = np.sort((places[:, None] + _AROUND).ravel())
-    places = places[scoring.firsts(places)]
-    if reach.bounds != EVERYWHERE or reach.request >= 0:
-        places = places[_inside(places, reach, allowed)]
-    subject = np.array([question.terms[key].subject for key in keys], bool)
-    values = _values(evidence, close, places, worth, subject, question, weights)
-
-    rough = values[0] + 1e-9
+    scores = keywords.at(places)
+    if meanings:
+        scores = meanings.added_to(scores, places)
+    rough = scores.in_context + scores.literal / 2
     if len(dated):
-        rough = _on_date(rough, _among(places, dated), question, weights)
-    chosen = places[_shortlist(rough, places, reach)]
-    rows = entries.candidates(session, reach.scope, chosen.tolist())
-    score, alone, match, own_match = values[:, places.searchsorted(rows.place)]
-    if days or (allowed is not None and not keys):
-        nearness = _nearness(rows.created_at, days or reach.bounds)
+        rough = _on_date(rough, among(places, dated), question, weights)
+
+    rows = entries.candidates(session, reach.scope, places[_best(rough, places, reach)].tolist())
+    chosen = places.searchsorted(rows.place)
+    score, alone, literal, match, own_match = (column[chosen] for column in scores)
+    if days:
+        nearness = _nearness(rows.created_at, days, question)
         score, alone = (_on_date(value, nearness, question, weights) for value in (score, alone))
-        if not question.has_subject:
-            match = np.maximum(match, nearness == 1)
+        match = match if question.has_subject else np.maximum(match, nearness)
     strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
     boost = _boost(rows, question, mean_length, weights) * (1 - weights.decay * (1 - strength))
-    score = _led_by_a_match(score * boost, alone * boost)
+    score = _led_by_a_match(score * boost, alone * boost, literal)
     order = np.lexsort((rows.message, rows.created_at, score))[::-1]
-    columns = (rows.message, score, strength, match, own_match, rows.mentioned_at, rows.length)
     order = order[score[order] > 0]
+    columns = (rows.message, score, strength, match, own_match, rows.mentioned_at, rows.length)
     return list(map(Ranked, *(column[order].tolist() for column in columns)))
 
 
-def _inside(places: Ints, reach: Reach, allowed: Ints | None) -> np.ndarray:
-    start, stop, _, _ = reach.bounds
-    inside = (places >= start) & (places < stop) & (places != reach.request)
-    return np.asarray(inside if allowed is None else inside & np.isin(places, allowed))
+def _inside(places: Ints, reach: Reach, timely: Ints | None) -> Flags:
+    inside: Flags = places != reach.request
+    if reach.bounds != EVERYWHERE:
+        inside &= (places >= reach.bounds.start) & (places < reach.bounds.stop)
+    return inside if timely is None else inside & np.isin(places, timely)
 
 
-def _among(places: Ints, ordered: Ints) -> np.ndarray:
-    return np.asarray(ordered.take(ordered.searchsorted(places), mode="clip") == places)
-
-
-def _close(nearest: Nearest | None, reach: Reach) -> tuple[Ints, Floats] | None:
-    if nearest is None:
-        return None
-    others = nearest.places != reach.request
-    close = scoring.closeness(Nearest(nearest.places[others], nearest.cosines[others]))
-    return close if len(close[0]) else None
-
-
-def _days(question: Question) -> Bounds | None:
-    """Return the times of the period that the question names, in the clock's zone."""
-    if question.period is None:
-        return None
+def _days(question: Question, reach: Reach, weights: Weights) -> Bounds | None:
+    """Return the times that the question asks about. A day is one of the clock's zone."""
+    if question.period is None or not weights.date:
+        return reach.bounds if reach.bounds.dated and not question.has_subject else None
     first, last = (datetime.combine(day, time(), question.now.tzinfo) for day in question.period)
     return Bounds(since=pack_time(first), until=pack_time(last) + _DAY)
 
 
-def _dated(
-    session: Session, reach: Reach, days: Bounds | None, allowed: Ints | None, question: Question
-) -> Ints:
+def _dated(session: Session, reach: Reach, days: Bounds, question: Question) -> Ints:
     """Return, in order, the places that are worth a look for their date alone."""
-    most = reach.shortlist * 4
-    if days is None:
-        return _NOWHERE if allowed is None or question.terms else np.sort(allowed[:most])
     until = days.until + _TOLD_WITHIN * question.has_subject
     since, until = max(days.since, reach.bounds.since), min(until, reach.bounds.until)
     bounds = reach.bounds._replace(since=since, until=until)
-    return np.sort(entries.dated(session, reach.scope, bounds, most))
+    return np.sort(entries.dated(session, reach.scope, bounds, 4 * reach.shortlist))
 
 
-def _seeds(
-    evidence: scoring.Evidence,
-    close: tuple[Ints, Floats] | None,
-    dated: Ints,
-    reach: Reach,
-    weights: Weights,
-) -> Ints:
-    """Return the places that score best by themselves."""
-    seeds = [dated]
-    if len(evidence.places):
-        places, scores = scoring.totals(evidence.places, evidence.scores)
-        seeds.append(places[_shortlist(scores, places, reach)])
-    if close:
-        seeds.append(close[0][_shortlist(close[1], close[0], reach)])
-    return np.concatenate(seeds)
-
-
-def _shortlist(scores: Floats, places: Ints, reach: Reach) -> Ints:
-    """Return the indexes of the best scores. Of equals, the later place is the better."""
-    if len(scores) <= reach.shortlist:
-        return np.arange(len(scores))
+def _best(scores: Floats, places: Ints, reach: Reach) -> Ints:
+    """Return the indexes of a short list. Of equals, the later place is the better."""
     most = reach.shortlist + len(reach.shown)
     best = np.arange(len(scores))
+    if len(scores) <= reach.shortlist:
+        return best
     if len(scores) > most:
         (best,) = (scores >= np.partition(scores, -most)[-most]).nonzero()
     best = best[scores[best].argsort(kind="stable")[: -most - 1 : -1]]
     if not len(reach.shown):
         return best
-    shown = _among(places[best], reach.shown)
+    shown = among(places[best], reach.shown)
     return np.concatenate([best[~shown][: reach.shortlist], best[shown][: reach.shortlist // 4]])
 
 
-def _values(
-    evidence: scoring.Evidence,
-    close: tuple[Ints, Floats] | None,
-    places: Ints,
-    worth: Floats,
-    subject: np.ndarray,
-    question: Question,
-    weights: Weights,
-) -> Floats:
-    """Return four rows: each place's score in context and alone, and its match likewise."""
-    values = np.zeros((4, len(places)))
-    if len(evidence.places):
-        own, shared = scoring.in_context(evidence, len(worth), places, weights)
-        score = shared.sum(axis=0)
-        best = max(score.max(), 0.5)
-        # Matching one word of nine is worth a third of matching one word of one.
-        scale = min(worth[subject].sum() or worth.sum(), _WORDIEST) ** 0.5
-        values[0], values[1] = score / best, own.sum(axis=0) / best
-        values[2], values[3] = score / (scale * (1 + weights.topic)), subject @ own / scale
-    if close and weights.meaning:
-        around = scoring.at(*close, places + np.arange(-2, 3)[:, None])
-        near, far = weights.neighbour * 0.6, weights.neighbour * 0.3
-        shared = np.array([far, near + weights.answer / 3, 1, near, far]) @ around
-        scale = weights.meaning / max(close[1].max(), 0.2)
-        if any(is_unspaced(term.text) for term in question.terms.values()):
-            scale *= weights.unspaced_meaning
-        values[0] += shared * scale
-        values[1] += around[2] * scale
-        values[2:] = np.maximum(values[2:], 2 * around[2] - 0.2)
-    return values
-
-
-def _nearness(times: Ints, days: Bounds) -> Floats:
+def _nearness(times: Ints, days: Bounds, question: Question) -> Floats:
     gap = np.maximum(np.maximum(2.0 * (days.since - times), times - days.until + 1), 0)
-    return np.asarray(0.5 ** (gap / _TOLD_WITHIN))
+    # "What did I say yesterday?" asks when it was said, not when it happened.
+    return np.asarray(0.5 ** (gap / _TOLD_WITHIN) if question.has_subject else gap == 0, float)
 
 
-def _on_date(scores: Floats, nearness: np.ndarray, question: Question, weights: Weights) -> Floats:
-    # "What did I say last week?" has nothing but its date to go by.
-    base = 0.2 if question.has_subject else 1
+def _on_date(
+    scores: Floats, nearness: Floats | Flags, question: Question, weights: Weights
+) -> Floats:
+    base = weights.date_alone if question.has_subject else 1
     return np.asarray((scores + base * nearness) * (1 + weights.date * nearness))
 
 
 def _boost(rows: Candidates, question: Question, mean_length: float, weights: Weights) -> Floats:
-    boost = np.minimum((rows.length + 1) / (mean_length + 1), 3) ** weights.substance
+    # The floor keeps a one-word answer above the long messages that merely stand near it.
+    boost = (rows.length / mean_length).clip(_SHORTEST, _LONGEST) ** weights.substance
     if question.role:
         boost *= 1 + weights.speaker * (rows.traits & question.role > 0)
     else:
@@ -240,9 +171,11 @@ def _boost(rows: Candidates, question: Question, mean_length: float, weights: We
     return np.asarray(boost)
 
 
-def _led_by_a_match(scores: Floats, alone: Floats) -> Floats:
-    """Keep a message that only borrows its score from passing the best one that earns it."""
-    if not len(scores):
-        return scores
-    earning = alone >= 0.7 * alone.max()
-    return np.where(earning, scores, np.minimum(scores, 0.999 * scores[earning].max()))
+def _led_by_a_match(scores: Floats, alone: Floats, literal: Floats) -> Floats:
+    """Put first a message that earns its score, and above all one with the question's words."""
+    if len(scores):
+        earning = literal > 0 if literal.any() else alone >= 0.7 * alone.max()
+        leader = np.argmax(scores * earning)
+        if scores[leader] < scores.max():
+            scores[leader] = 1.001 * scores.max()
+    return scores

@@ -4,67 +4,156 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from langmem_rolling.recall.question import Question
+from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.recall.traits import ASKS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.places import PLACE_BITS, Floats, Ints
-from langmem_rolling.storage.postings import Found, Postings
+from langmem_rolling.storage.postings import Found
 from langmem_rolling.storage.vectors import Nearest
+
+Flags = NDArray[np.bool_]
 
 # Past this many times the mean length, a message loses no more for being long.
 _LONGEST = 4
 # Rarity is judged as if the archive had this many more messages, so that a new one is sane.
 _PRIOR = 20
+# Past this worth in all, a longer question makes a match no weaker.
+_WORDIEST = 12
+# The share of the subject's worth that makes a match literal.
+_LITERAL = 0.7
+# A best score below these is not blown up to 1.
+_LEAST_KEYWORDS, _LEAST_MEANING = 0.5, 0.2
 _TOPIC = 8
+_NEIGHBOURS = np.arange(-2, 3)[:, None]
 _FENCE_POSTS = np.array([-(2**62), 2**62 + 2**PLACE_BITS])
 
 
-class Evidence(NamedTuple):
-    """What each of some places scores for one term, or for the question's meaning."""
+class Scores(NamedTuple):
+    """What each of some places scores."""
 
-    terms: Ints
-    places: Ints
-    scores: Floats
-    asks: Ints
-    """1 where the message asks a question, and so lends more to the next."""
-
-
-def rarities(found: Found, weights: Weights) -> Floats:
-    """Return each term's rarity: 1 if one message has it, and near 0 if all do."""
-    size = found.entries + _PRIOR + 1
-    rarity = np.log(size / (np.maximum(found.frequencies, 1) + 0.5)) / np.log(size / 1.5)
-    return np.asarray(rarity**weights.rarity)
+    in_context: Floats
+    alone: Floats
+    literal: Floats
+    """1 where the message itself has nearly all of the question's subject, word for word."""
+    match: Floats
+    """How well it and its neighbours match, on a scale that is the same for every question."""
+    own_match: Floats
+    """How well it alone matches this question's own subject, on that scale."""
 
 
-def of_terms(
-    postings: Postings, terms: Ints, worth: Floats, mean_length: float, weights: Weights
-) -> Evidence:
-    """Return BM25's score for each posting."""
-    k1, b = weights.saturation, weights.brevity
-    counts = postings["count"].astype(np.float64)
-    lengths = np.minimum(postings["length"] * (k1 * b / mean_length), k1 * b * _LONGEST)
-    scores = counts / (counts + lengths + k1 * (1 - b)) * (worth * (k1 + 1))[terms]
-    return Evidence(terms, postings["place"].copy(), scores, postings["traits"] // ASKS & 1)
+class Keywords:
+    """BM25's score of each posting."""
+
+    def __init__(
+        self, found: Found, kept: Flags, question: Question, mean_length: float, weights: Weights
+    ) -> None:
+        asked = [question.terms[key] for key in sorted(question.terms)]
+        size = found.entries + _PRIOR + 1
+        # It is 1 for a term that one message has, and near 0 for one that all have.
+        rarity = np.log(size / (np.maximum(found.frequencies, 1) + 0.5)) / np.log(size / 1.5)
+        self._worth = rarity**weights.rarity * [term.weight for term in asked]
+        self._subject = np.array([term.subject for term in asked], float)
+        self._weights = weights
+        postings, self._terms = found.postings.compress(kept), found.terms[kept]
+        self._places = postings["place"].copy()
+        self._asks = postings["traits"] & ASKS > 0
+        k1, b = weights.saturation, weights.brevity
+        counts = postings["count"].astype(float)
+        lengths = np.minimum(postings["length"] * (k1 * b / mean_length), k1 * b * _LONGEST)
+        saturated = counts / (counts + lengths + k1 * (1 - b))
+        self._scores = saturated * (self._worth * (k1 + 1))[self._terms]
+
+    def totals(self) -> tuple[Ints, Floats]:
+        """Return the places that match, in order, and what each scores by itself."""
+        order = self._places.argsort(kind="stable")
+        places = self._places[order]
+        starts = firsts(places)
+        return places[starts], np.add.reduceat(self._scores[order], starts)
+
+    def at(self, places: Ints) -> Scores:
+        if not len(self._places):
+            return Scores(*np.zeros((len(Scores._fields), len(places))))
+        own, shared = self._in_context(places)
+        score, subject = shared.sum(axis=0), self._worth * self._subject
+        best, asked = max(score.max(), _LEAST_KEYWORDS), subject.sum()
+        # Matching one word of nine is worth a third of matching one word of one.
+        whole = asked or self._worth.sum()
+        scale = min(whole, min(whole, _WORDIEST) ** 0.5)
+        return Scores(
+            score / best,
+            own.sum(axis=0) / best,
+            (subject @ (own > 0) > _LITERAL * asked).astype(float),
+            score / (scale * (1 + self._weights.topic)),
+            self._subject @ own / scale,
+        )
+
+    def _in_context(self, places: Ints) -> tuple[Floats, Floats]:
+        """Return, for terms by places, what each scores by itself and with its neighbours.
+
+        An answer rarely repeats its question's words. A term counts once, from wherever it counts
+        most: so neighbours add the terms that a message lacks, and repeating one adds nothing.
+        """
+        keys = np.concatenate([self._terms << PLACE_BITS | self._places, _FENCE_POSTS])
+        order = keys.argsort(kind="stable")
+        keys = keys[order]
+        # A fence post takes any score, since it is too far away to lend it.
+        scores, asks = self._scores.take(order, mode="clip"), self._asks.take(order, mode="clip")
+        wanted = (np.arange(len(self._worth)) << PLACE_BITS)[:, None] | places
+        after = keys.searchsorted(wanted)
+        before = after - 1
+        ahead, behind = keys[after] - wanted, wanted - keys[before]
+        lent, following = _lent(self._weights), scores[after]
+        answered = ((behind == 1) & asks[before]) * self._weights.answer
+        shared = np.maximum(
+            following * lent.take(ahead, mode="clip"),
+            scores[before] * (lent.take(behind, mode="clip") + answered),
+        )
+        return following * (ahead == 0), shared
 
 
-def closeness(nearest: Nearest) -> tuple[Ints, Floats]:
-    """Return sorted places, and how near each is: 0 like the farthest, and 1 for the same.
+class Meanings:
+    """How close each of the nearest vectors is: 0 like the farthest of them, and 1 for the same.
 
-    Embedders differ widely in the cosine that they give unrelated texts, so it is measured.
+    Embedders differ widely in the cosine that they give unrelated texts, so that is measured.
     """
-    count = len(nearest.places)
-    floor = max(nearest.cosines[-1], 0) * count / (count + 2) if count else 0
-    places, best = np.unique(nearest.places, return_index=True)
-    scores = (nearest.cosines[best] - floor) / (1 - floor)
-    return places[scores > 0], scores[scores > 0]
 
+    def __init__(
+        self, nearest: Nearest, request: int, question: Question, weights: Weights
+    ) -> None:
+        others = nearest.places != request
+        cosines, count = nearest.cosines[others], int(others.sum())
+        floor = min(max(cosines[-1], 0), 1) * count / (count + 2) if count else 0
+        places, best = np.unique(nearest.places[others], return_index=True)
+        closeness = (cosines[best] - floor) / (1 - floor)
+        self._places, self._closeness = places[closeness > 0], closeness[closeness > 0]
+        self._weights = weights
+        self._scale = weights.meaning / self._closeness.max(initial=_LEAST_MEANING)
+        if any(is_unspaced(term.text) for term in question.terms.values()):
+            self._scale *= weights.unspaced_meaning
 
-def totals(places: Ints, scores: Floats) -> tuple[Ints, Floats]:
-    """Return the distinct places in order, with the sum of each one's scores."""
-    order = places.argsort(kind="stable")
-    places = places[order]
-    starts = firsts(places)
-    return places[starts], np.add.reduceat(scores[order], starts)
+    def totals(self) -> tuple[Ints, Floats]:
+        return self._places, self._closeness
+
+    def added_to(self, scores: Scores, places: Ints) -> Scores:
+        if not len(self._places):
+            return scores
+        wanted = places + _NEIGHBOURS
+        around = self._closeness.take(self._places.searchsorted(wanted), mode="clip")
+        around *= among(wanted, self._places)
+        # Neighbours are alike in meaning anyway, so they lend less of it than of their words.
+        near, answer = 0.6 * self._weights.neighbour, self._weights.answer / 3
+        shared = np.array([near / 2, near + answer, 1, near, near / 2]) @ around
+        match = 2 * around[2] - _LEAST_MEANING
+        return Scores(
+            scores.in_context + shared * self._scale,
+            scores.alone + around[2] * self._scale,
+            scores.literal,
+            np.maximum(scores.match, match),
+            np.maximum(scores.own_match, match),
+        )
 
 
 def firsts(ordered: Ints) -> Ints:
@@ -74,37 +163,9 @@ def firsts(ordered: Ints) -> Ints:
     return new.nonzero()[0]
 
 
-def in_context(
-    evidence: Evidence, count: int, places: Ints, weights: Weights
-) -> tuple[Floats, Floats]:
-    """Return, for `count` terms by places, what each scores itself and with its neighbours.
-
-    An answer rarely repeats its question's words. A term counts once, from wherever it counts
-    most: so neighbours add the terms that a message lacks, and repeating one adds nothing.
-    """
-    keys = np.concatenate([evidence.terms << PLACE_BITS | evidence.places, _FENCE_POSTS])
-    order = keys.argsort(kind="stable")
-    keys = keys[order]
-    scores = np.concatenate([evidence.scores, (0, 0)])[order]
-    asks = np.concatenate([evidence.asks, (0, 0)])[order]
-    wanted = (np.arange(count) << PLACE_BITS)[:, None] | places
-    after = keys.searchsorted(wanted)
-    before = after - 1
-    ahead, behind = keys[after] - wanted, wanted - keys[before]
-    lent = _lent(weights)
-    following, preceding = scores[after], scores[before]
-    answered = (behind == 1) * asks[before] * weights.answer
-    shared = np.maximum(
-        following * lent.take(ahead, mode="clip"),
-        preceding * (lent.take(behind, mode="clip") + answered),
-    )
-    return following * (ahead == 0), shared
-
-
-def at(places: Ints, values: Floats, wanted: Ints) -> Floats:
-    """Return the values at the wanted places, or 0. `places` is sorted and not empty."""
-    index = places.searchsorted(wanted)
-    return np.asarray(values.take(index, mode="clip") * (places.take(index, mode="clip") == wanted))
+def among(places: Ints, ordered: Ints) -> Flags:
+    """Tell which places are among some that are sorted, and not none."""
+    return np.asarray(ordered.take(ordered.searchsorted(places), mode="clip") == places)
 
 
 @cache

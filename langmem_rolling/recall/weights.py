@@ -32,6 +32,8 @@ class Weights:
     """The boost for the speaker whom the question names."""
     date: float = 1.0
     """The boost for messages from the days that the question names."""
+    date_alone: float = 0.2
+    """What those messages score with no match at all."""
     substance: float = 0.2
     """The preference for longer messages, and for those not about the listener."""
     decay: float = 0.1

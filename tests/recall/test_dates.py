@@ -1,0 +1,93 @@
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from langmem_rolling.recall.dates import find_period
+from langmem_rolling.recall.terms import fold
+
+WEDNESDAY = date(2025, 6, 11)
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("yesterday", "2025-06-10", None),
+        ("the day before yesterday", "2025-06-09", None),
+        ("3 days ago", "2025-06-08", None),
+        ("last Friday", "2025-06-06", None),
+        ("on Wednesday", "2025-06-04", None),
+        ("last week", "2025-06-02", "2025-06-08"),
+        ("last weekend", "2025-06-07", "2025-06-08"),
+        ("two months ago", "2025-04-01", "2025-04-30"),
+        ("the past 2 weeks", "2025-05-28", "2025-06-11"),
+        ("last year things", "2024-01-01", "2024-12-31"),
+        ("last winter", "2024-12-01", "2025-02-28"),
+        ("in October", "2024-10-01", "2024-10-31"),
+        ("May 2023", "2023-05-01", "2023-05-31"),
+        ("May 23rd, 2023", "2023-05-23", None),
+        ("5 Jan 2024", "2024-01-05", None),
+        ("2024-02-29", "2024-02-29", None),
+        ("24.01.2024", "2024-01-24", None),
+        ("03/04/2024", "2024-03-04", None),
+        ("between March 1 and March 9", "2025-03-01", "2025-03-09"),
+        ("上個月", "2025-05-01", "2025-05-31"),
+        ("上週三", "2025-06-04", None),
+        ("三天前", "2025-06-08", None),
+        ("十二天前", "2025-05-30", None),
+        ("去年三月五號", "2024-03-05", None),
+        ("２０２４年１２月", "2024-12-01", "2024-12-31"),
+        ("先週", "2025-06-02", "2025-06-08"),
+        ("지난달", "2025-05-01", "2025-05-31"),
+    ],
+)
+def test_the_days_that_a_text_names(text, first, last):
+    period, _ = find_period(fold(text), WEDNESDAY)
+    assert tuple(map(str, period)) == (first, last or first)
+
+
+@pytest.mark.parametrize(
+    "text", ["may i march on", "ord-2024-11-05", "version 1.2.3", "2024-13-45", "十分好", "三个月"]
+)
+def test_what_only_looks_like_a_date_is_none(text):
+    assert find_period(text, WEDNESDAY) == (None, text)
+
+
+def test_a_date_leaves_the_text():
+    assert find_period("skiing last week?", WEDNESDAY)[1].split() == ["skiing", "?"]
+
+
+PIECES = [
+    "0",
+    "00",
+    "31",
+    "999",
+    "2024",
+    "0000",
+    "十",
+    "几",
+    "两",
+    "日",
+    "月",
+    "年",
+    "天",
+    "前",
+    "周",
+    "上",
+    "feb",
+    "last",
+    "ago",
+    "years",
+    "in",
+    "-",
+    "/",
+    ".",
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, " ", " "]), max_size=8).map("".join))
+def test_any_period_found_is_in_order(text):
+    period, rest = find_period(text, WEDNESDAY)
+    assert len(rest) == len(text)
+    assert period is None or period.first <= period.last

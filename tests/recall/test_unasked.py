@@ -1,0 +1,163 @@
+from datetime import timedelta
+from itertools import count
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from langmem_rolling.recall.question import is_small_talk
+from langmem_rolling.recall.strength import strength
+from tests.support.chats import chat
+
+THREADS = (f"thread {number}" for number in count())
+BIKE = "My bicycle is a green Brompton."
+
+
+@pytest.fixture
+def memory(open_memory):
+    return open_memory(max_tokens=4_000)
+
+
+def say(memory, *texts):
+    for text in texts:
+        memory.add([("user", text)], thread_id=next(THREADS), user_id="ming")
+
+
+def recalled(memory, *messages, thread=None):
+    context = memory.prepare(list(messages), thread_id=thread or next(THREADS), user_id="ming")
+    return [hit.message.text for hit in context.recalled]
+
+
+def strength_of(memory, text):
+    hits = memory.search(text, user_id="ming")
+    return next(hit.strength for hit in hits if hit.message.text == text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Hi!", "ok thanks", "Thank you so much!", "How are you today?", "Good morning", "👍", ""),
+        *("What's up?", "sounds good", "你好", "謝謝你！", "好的，明白了", "哈哈哈", "你好吗？"),
+        *("ありがとうございます", "감사합니다"),
+    ],
+)
+def test_small_talk_is_known(text):
+    assert is_small_talk(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Thanks! And my order?", "and her?", "why?", "Who am I?", "4417", "猫", "她呢？"),
+        *("你好，我的貓呢", "我的爱好", "银行", "What did I say today?", "What did I get?"),
+    ],
+)
+def test_a_short_question_is_not_small_talk(text):
+    assert not is_small_talk(text)
+
+
+def test_nothing_comes_back_for_small_talk_or_another_subject(memory):
+    say(memory, "Thanks, good morning!", BIKE)
+    assert recalled(memory, "Good morning, thanks!") == []
+    assert recalled(memory, "Explain photosynthesis.") == []
+    assert recalled(memory, "Which bicycle do I own?") == [BIKE]
+
+
+def test_what_the_window_shows_is_left_out_and_crowds_nothing_out(memory):
+    say(memory, BIKE)
+    shown = [
+        message for n in range(60) for message in (("user", "bicycle"), ("ai", f"bicycle {n}"))
+    ]
+    assert recalled(memory, *shown, "Which bicycle?") == [BIKE]
+
+
+def test_recall_can_keep_to_its_thread(open_memory):
+    memory = open_memory(recall_scope="thread")
+    say(memory, BIKE)
+    own = "That bicycle was stolen."
+    assert recalled(memory, own, ("ai", "Oh."), *chat(30), "Which bicycle?")[0] == own
+    assert recalled(memory, "Which bicycle?") == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "other", "before", "follow_up"),
+    [
+        (
+            "Mei's birthday is 3 May.",
+            "Tom's birthday is 9 June.",
+            "I'm visiting Mei.",
+            "And her birthday?",
+        ),
+        ("小美的生日是五月。", "阿强的生日是六月。", "我要去看小美。", "那她的生日呢？"),
+    ],
+)
+def test_a_follow_up_leans_on_the_turn_before(memory, wanted, other, before, follow_up):
+    say(memory, wanted, other)
+    assert recalled(memory, follow_up)[0] == other
+    assert recalled(memory, before, ("ai", "Enjoy."), follow_up)[0] == wanted
+
+
+def test_a_new_subject_does_not_lean_back(memory):
+    say(memory, BIKE)
+    assert recalled(memory, "About my bicycle.", ("ai", "Yes?"), "Explain photosynthesis.") == []
+
+
+def test_a_date_alone_brings_its_days_back(memory, clock):
+    say(memory, "I sold the piano.")
+    clock.advance(days=10)
+    say(memory, BIKE)
+    clock.advance(days=1)
+    assert recalled(memory, "What did I say yesterday?") == [BIKE]
+
+
+def test_strength_halves_with_each_half_life():
+    month = timedelta(30)
+    assert [strength(n * month, month) for n in (-1, 0, 1, 2)] == [1, 1, 0.5, 0.25]
+    assert strength(2 * month, month, mentions=1) == 0.5
+    assert strength(99 * month, None) == 1
+
+
+def test_the_newer_of_two_equals_wins_and_a_better_match_beats_both(memory, clock):
+    say(memory, "My locker code is 1111.")
+    clock.advance(days=365)
+    memory.add(["My locker is blue."], thread_id="new", user_id="ming")
+    long_ago = clock.now - timedelta(90)
+    memory.add(["My locker is grey."], thread_id="old", user_id="ming", created_at=long_ago)
+    found = [hit.message.text for hit in memory.search("locker code", user_id="ming")]
+    assert found == ["My locker code is 1111.", "My locker is blue.", "My locker is grey."]
+
+
+@pytest.mark.parametrize(("days", "expected"), [(1, [BIKE]), (365, [])])
+def test_a_faded_memory_needs_a_stronger_match(memory, clock, days, expected):
+    say(memory, BIKE)
+    clock.advance(days=days)
+    assert recalled(memory, "Suggest green paint, tiles, rugs and lamps for a hall.") == expected
+    assert recalled(memory, "What colour is my bicycle?") == [BIKE]
+
+
+@pytest.mark.parametrize("mention", [recalled, say])
+def test_a_mention_restores_a_memory_which_then_fades_more_slowly(memory, clock, mention):
+    say(memory, BIKE, "I sold the piano.")
+    clock.advance(days=60)
+    mention(memory, "The Brompton bicycle has a puncture.")
+    assert (strength_of(memory, BIKE), strength_of(memory, "I sold the piano.")) == (1, 0.25)
+    clock.advance(days=60)
+    assert strength_of(memory, BIKE) == 0.5
+
+
+def test_a_retried_turn_is_one_mention(open_memory, clock):
+    say(open_memory(), BIKE)
+    clock.advance(days=60)
+    for _ in range(2):
+        memory = open_memory()
+        recalled(memory, HumanMessage("Where is my bicycle?", id="q"), thread="t")
+        clock.advance(days=30)
+    assert strength_of(memory, BIKE) == 0.5
+
+
+def test_being_searched_shown_or_said_by_the_assistant_restores_nothing(memory, clock):
+    memory.add([BIKE, ("ai", "Those fold well.")], thread_id="t", user_id="ming")
+    clock.advance(days=30)
+    memory.search("fold", user_id="ming")
+    memory.add([("ai", "Those fold well indeed.")], thread_id="other", user_id="ming")
+    assert "Those fold well." in recalled(memory, "Which bicycle do I own?")
+    assert strength_of(memory, "Those fold well.") == 0.5
