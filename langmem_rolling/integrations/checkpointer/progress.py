@@ -3,16 +3,21 @@
 Where they have changed, each answer is the safe one: not a run, and not finished.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.constants import START
 from langgraph.runtime import Runtime
 
+from langmem_rolling.archive.writing import Intent
+
 _RUNTIME, _TASK_ID, _SENDS = "__pregel_runtime", "__pregel_task_id", "__pregel_tasks"
+_DURABILITY = "__pregel_durability"
 # LangGraph keeps keys with this prefix out of metadata and streams.
-_REWOUND = "__pregel_langmem_rolling_rewound"
+_START = "__pregel_langmem_rolling_start"
 _EDGE, _JOIN = "branch:", "join:"
 
 
@@ -37,13 +42,27 @@ def is_addressed(config: RunnableConfig) -> bool:
     return bool(config["configurable"].get("checkpoint_id"))
 
 
-def rewound(found: CheckpointTuple) -> CheckpointTuple:
-    """Mark where a run starts. LangGraph hands the mark back with each checkpoint of that run."""
-    return found._replace(config={"configurable": found.config["configurable"] | {_REWOUND: True}})
+def note_start(config: RunnableConfig, last: BaseMessage | None = None) -> None:
+    """Note where a run starts, in the config that LangGraph hands to its nodes and its saver."""
+    config["configurable"][_START] = is_addressed(config), last and last.id
 
 
-def was_rewound(config: RunnableConfig) -> bool:
-    return _REWOUND in config["configurable"]
+def intent_of(config: RunnableConfig, messages: Sequence[BaseMessage]) -> Intent:
+    """Tell a step back in time from a turn that carries on, maybe beside another worker's."""
+    is_rewound, last = config.get("configurable", {}).get(_START, (False, None))
+    if is_rewound:
+        return "rewind"
+    return "extend" if last and any(m.id == last for m in reversed(messages)) else "unknown"
+
+
+def is_provisional(config: RunnableConfig) -> bool:
+    """Tell whether the caller is a run that doesn't wait for its steps to be stored."""
+    configurable = config["configurable"]
+    return _RUNTIME in configurable and configurable.get(_DURABILITY, "async") == "async"
+
+
+def is_between_turns(found: CheckpointTuple) -> bool:
+    return not found.pending_writes and is_finished(found.checkpoint, found.metadata)
 
 
 def is_finished(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> bool:

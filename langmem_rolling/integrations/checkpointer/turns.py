@@ -56,15 +56,15 @@ class Turns:
         if not (progress.is_root(config) or (found and self._trim and progress.outlives(config))):
             return found
         request, is_run = _request(config), progress.runtime_of(config) is not None
+        if is_run:
+            progress.note_start(config)
         with _sparing_the_turn(request):
             thread = self._thread(request, create=is_run)
             if thread and found and found.checkpoint["channel_versions"]:
                 found = yield from self._continued(saver, config, found, thread, request)
             elif is_run and thread and not progress.is_addressed(config):
                 found = yield from self._opened(saver, config, found, thread, request)
-        return (
-            progress.rewound(found) if found and is_run and progress.is_addressed(config) else found
-        )
+        return found
 
     def latest(self, saver: Saver, config: RunnableConfig | None) -> Flow[CheckpointTuple | None]:
         """Return what `get_state` gives for the thread whose history is asked for."""
@@ -115,7 +115,7 @@ class Turns:
         if messages and thread and thread.epoch and isinstance(saver, DatabaseSaver):
             # The run may still hold what was erased while it ran. What it stored doesn't.
             _, messages = yield from channel.read(saver, saver.get_tuple(stored.config) or stored)
-        request = replace(request, intent="rewind" if progress.was_rewound(config) else "unknown")
+        request = replace(request, intent=progress.intent_of(config, messages))
         if begins_anew:
             # Else a reply that repeats the thread's last would make the list look like a resend.
             users = [at for at, message in enumerate(messages, 1) if role_of(message) == "user"]
@@ -133,9 +133,7 @@ class Turns:
         request: Request,
     ) -> Flow[CheckpointTuple]:
         is_run = progress.runtime_of(config) is not None
-        is_between_turns = not found.pending_writes and progress.is_finished(
-            found.checkpoint, found.metadata
-        )
+        is_between_turns = progress.is_between_turns(found)
         may_hold_erased = is_run and thread.scope_epoch and not isinstance(saver, DatabaseSaver)
         if not (is_between_turns or may_hold_erased):
             return found
@@ -147,6 +145,7 @@ class Turns:
         elif not progress.is_root(config):
             shown = self._read(thread, messages, lambda reading: reading.shared(self._frame))
         elif is_run:
+            progress.note_start(config, messages[-1])
             shown = yield from self._start(config, thread, replace(request, messages=messages))
         else:
             shown = self._view(thread, messages).messages

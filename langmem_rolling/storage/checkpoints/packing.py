@@ -40,6 +40,7 @@ _CLASSES: dict[str, type[BaseMessage]] = {
     "chat": ChatMessage,
 }
 _FIELDS = {kind: kind.model_fields.keys() for kind in _CLASSES.values()}
+_PLAIN = frozenset({type(None), bool, int, float, str, dict})
 _PLAIN_ONLY = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
@@ -64,10 +65,12 @@ class Packer:
         return _mapped(value, self._packed)
 
     def _packed(self, value: Any) -> Any:
-        if isinstance(value, BaseMessage):
+        if type(value) is list:
+            kinds = set(map(type, value))
+            is_messages = kinds and all(issubclass(kind, BaseMessage) for kind in kinds)
+            return forms.AS_LIST + self._store(value) if is_messages else value
+        if type(value) not in _PLAIN and isinstance(value, BaseMessage):
             return forms.AS_MESSAGE + self._store([value])
-        if type(value) is list and value and all(isinstance(m, BaseMessage) for m in value):
-            return forms.AS_LIST + self._store(value)
         is_raw = self._shelf.erasures and type(value) is dict and forms.is_message(value)
         if is_raw and self._refused([value.get("id")]):
             return forms.stub(value)
@@ -225,8 +228,12 @@ def _load(body: bytes, serde: SerializerProtocol) -> Any:
     # These are the fields of a valid message. Validating them again would take most of a load.
     message = kind.__new__(kind)
     message.__setstate__(
-        {"__dict__": fields, "__pydantic_fields_set__": set(fields), "__pydantic_extra__": {}}
-        | {"__pydantic_private__": None}
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": set(fields),
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
     )
     return message
 

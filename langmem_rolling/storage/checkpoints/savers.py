@@ -24,6 +24,10 @@ _SCHEMA_LOCK = 0
 
 
 class _SqliteSaver(SqliteSaver):
+    def __init__(self, connection: sqlite3.Connection, serde: SerializerProtocol | None) -> None:
+        # One is made for each transaction, and the base's constructor takes longer than a write.
+        self.conn, self.serde, self.is_setup = connection, serde or self.serde, False
+
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
         with closing(self.conn.cursor()) as cursor:
@@ -44,7 +48,7 @@ def official(session: Session, serde: SerializerProtocol | None = None) -> BaseC
     """Return the back end's saver, for use until the session's transaction ends."""
     connection: Any = session.connection  # type: ignore[attr-defined]
     if session.dialect == "sqlite":
-        return _SqliteSaver(connection, serde=serde)
+        return _SqliteSaver(connection, serde)
     try:
         from langgraph.checkpoint.postgres import PostgresSaver
     except ImportError as error:

@@ -294,3 +294,27 @@ def test_summaries_reach_callbacks_and_stay_out_of_the_token_stream(open_memory,
 def test_a_wrong_option_is_named(open_memory, options):
     with pytest.raises(InvalidInputError, match=f"{next(iter(options))} must be"):
         open_memory().checkpointer(**options)
+
+
+def test_a_turn_that_overlaps_another_takes_nothing_out_of_the_history(open_memory, model):
+    memory = open_memory()
+    app = chatbot(model, memory.checkpointer())
+    talk(app, 1)
+    slower = app.stream(
+        {"messages": question(1)}, config(), stream_mode="values", durability="exit"
+    )
+    next(slower)
+    talk(app, 1, 2)
+    list(slower)
+    memory.add([question(3), AIMessage("Imported.")], thread_id="t")
+    talk(app, 1, 4)
+    assert asked_in(memory.history("t")) == [0, 2, 1, 3, 4]
+
+
+def test_a_reply_that_is_removed_to_be_made_again_is_replaced(open_memory, model):
+    memory = open_memory()
+    app = chatbot(model, memory.checkpointer())
+    reply = talk(app, 2)["messages"][-1]
+    model.reply = lambda messages: "Better."
+    app.invoke({"messages": [RemoveMessage(reply.id)]}, config())
+    assert contents(memory.history("t")) == [question(0), "Noted.", question(1), "Better."]
