@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 # Passages in one call. At their longest they stay below OpenAI's 300,000 tokens a request.
 _BATCH = 64
-_NEAREST = 128
+_NEAREST = 100
 
 
 class _Batch(NamedTuple):

@@ -18,6 +18,7 @@ MOST_TERMS = 64
 # Someone who pastes a document asks about it at its start or its end.
 _END = 600
 _SHORT = 80
+_LEANED_ON = 50
 _SENTENCE = re.compile(r"(?<=[。?!\n])|(?<=\. )")
 _SPEECH = "(?:say|said|tell|told|mention|ask|recommend|suggest|advise|give|gave|write|wrote)"
 _HAN_SPEECH = r"\w{0,6}?(?:说|讲|提|问|告诉|推荐|建议)"
@@ -82,7 +83,9 @@ def read_question(
         _gather(found, folded, weights.weak_term, weights, subject=False)
     if earlier and len(text) <= _SHORT and (_LEANS_BACK.search(folded) or not (subjects or period)):
         for distance, before in enumerate(earlier, 1):
-            _gather(found, fold(_ends(before)), weights.aside / distance, weights, subject=False)
+            # However long that text was, it must not drown the question's own few words.
+            share = min(1, (_LEANED_ON / max(len(_ends(before)), 1)) ** 0.5) / distance
+            _gather(found, fold(_ends(before)), weights.aside * share, weights, subject=False)
         text = f"{_ends(earlier[0])[:_END]} {text}"
     if len(found) > MOST_TERMS:
         ranked = sorted(found, key=lambda key: (-found[key].weight, -len(found[key].text)))

@@ -35,6 +35,7 @@ _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ"
 _STEMMED_SCRIPTS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic"}
 _LONGEST_CACHED = 32
 _ROOT = 5
+_PIECE = 1_024
 
 _stemmers = threading.local()
 
@@ -57,6 +58,9 @@ def fold(text: str) -> str:
     """Remove the differences of case, accents, width, and Traditional from Simplified Chinese."""
     if text.isascii():
         return text.lower()
+    if len(text) > _PIECE:
+        # Normalising a run of combining marks takes quadratic time.
+        return "".join(fold(text[at : at + _PIECE]) for at in range(0, len(text), _PIECE))
     text = _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
     text = unicodedata.normalize("NFC", text)
     if _HAN_CHARACTER.search(text):
