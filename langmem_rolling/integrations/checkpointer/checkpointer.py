@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -28,6 +29,8 @@ from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
 Writes = Sequence[tuple[str, Any]]
 Histories = Mapping[str, DeltaChannelHistory]
 
+_OPTIONAL = ("copy_thread", "delete_for_runs", "prune")
+
 
 def make_checkpointer(parts: Parts, graph: Graph, saver: Saver | None, trim: bool) -> Saver:
     """Return a checkpointer around a saver, or with None in the memory's own database."""
@@ -39,7 +42,13 @@ def make_checkpointer(parts: Parts, graph: Graph, saver: Saver | None, trim: boo
     if not isinstance(trim, bool):
         raise InvalidInputError(f"trim must be True or False, not {trim!r}.")
     saver = DatabaseSaver(parts.database) if saver is None else saver
-    return RollingCheckpointer(parts, Turns(parts, graph, trim), saver)
+    lacking = tuple(
+        form
+        for name in _OPTIONAL
+        if not (_overrides(saver, name) or _overrides(saver, f"a{name}"))
+        for form in (name, f"a{name}")
+    )
+    return _without(lacking)(parts, Turns(parts, graph, trim), saver)
 
 
 class RollingCheckpointer(BaseCheckpointSaver[Any]):
@@ -180,6 +189,17 @@ class RollingCheckpointer(BaseCheckpointSaver[Any]):
     def _delete_thread(self, thread_id: str) -> Flow[None]:
         yield from self._parts.forget(thread_id=thread_id)
         yield from ask(self._saver, "delete_thread", thread_id)
+
+
+def _overrides(saver: Saver, method: str) -> bool:
+    return getattr(type(saver), method) is not getattr(BaseCheckpointSaver, method)
+
+
+@cache
+def _without(methods: tuple[str, ...]) -> type[RollingCheckpointer]:
+    """Return our class without what a saver lacks. LangGraph asks the class what it can do."""
+    inherited = {method: getattr(BaseCheckpointSaver, method) for method in methods}
+    return type(RollingCheckpointer.__name__, (RollingCheckpointer,), inherited)
 
 
 def _shown(found: CheckpointTuple, latest: CheckpointTuple | None) -> CheckpointTuple:

@@ -47,6 +47,7 @@ class Turns:
         self._parts, self._graph, self._trim = parts, graph, trim
         # With max_tokens="model", it may be that only the middleware learns the limit.
         self._frame = Frame(parts.settings, parts.counter, 0)
+        self._has_warned = False
         with suppress(InvalidInputError):
             self._frame = replace(self._frame, limit=parts.limit())
 
@@ -121,6 +122,12 @@ class Turns:
             users = [at for at, message in enumerate(messages, 1) if role_of(message) == "user"]
             asked = replace(request, messages=messages[: max(users, default=0)])
             yield from self._archive(asked, config, compress=False)
+        if messages and self._trim and not (is_edit or self._frame.limit or self._has_warned):
+            self._has_warned = True
+            logger.warning(
+                'With max_tokens="model" and no middleware, the checkpointer knows no limit and '
+                "trims nothing. Give max_tokens as a number, or the memory a model with a profile."
+            )
         if messages:
             yield from self._archive(replace(request, messages=messages), config, not is_edit)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -16,6 +17,7 @@ from langmem_rolling.storage.messages import Link
 
 _QUOTABLE_BYTES = 8
 """A shorter text, such as "no", is taken for a copy only where it is a whole value."""
+_TEXTS_REMEMBERED = 4_096
 _STRUCTURE = frozenset({"type", "role", "id", "tool_call_id", "name", "jump_to", "mime_type"})
 _LANGGRAPHS_METADATA = frozenset({"source", "parents", "run_id"})
 _NOTES_TAG = b"<memory>"
@@ -32,6 +34,8 @@ class Scrubber:
         self._digests: set[int] = set()
         self._texts: set[str] = set()
         self._quotable: list[str] = []
+        # A state's texts recur from one checkpoint to the next, and `prune` erases thousands.
+        self._unquoted = lru_cache(_TEXTS_REMEMBERED)(self._without_quotes)
         for message in erased:
             self._add(dict(message), digest_of(message))
 
@@ -132,14 +136,17 @@ class Scrubber:
     def _text(self, value: str | bytes) -> str | bytes:
         if isinstance(value, bytes) and not value.startswith(forms.AS_TEXT):
             return value if value.startswith(forms.MARK) else self._bytes(value)
-        text = blobs.as_text(value) or ""
-        if text in self._texts:
-            text = forms.ERASED_TEXT
-        for quoted in self._quotable:
-            text = text.replace(quoted, forms.ERASED_TEXT)
+        text = self._unquoted(blobs.as_text(value) or "")
         if isinstance(value, str):
             return text
         return forms.AS_TEXT + text.encode("utf-8", "surrogatepass")
+
+    def _without_quotes(self, text: str) -> str:
+        if text in self._texts:
+            return forms.ERASED_TEXT
+        for quoted in self._quotable if _is_quotable(text) else ():
+            text = text.replace(quoted, forms.ERASED_TEXT)
+        return text
 
     def _bytes(self, value: bytes) -> bytes:
         for quoted in self._quotable:

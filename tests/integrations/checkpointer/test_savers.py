@@ -31,10 +31,10 @@ with RollingMemory(database=sys.argv[1], max_tokens=400) as memory:
 """
 
 
-async def conformance_of(checkpointer, **options):
+async def conformance_of(checkpointer):
     conformance = pytest.importorskip("langgraph.checkpoint.conformance")
 
-    @conformance.checkpointer_test(name="rolling", **options)
+    @conformance.checkpointer_test(name="rolling")
     async def factory():
         yield checkpointer
 
@@ -50,10 +50,10 @@ async def test_the_whole_conformance_suite_passes(memory):
     }
 
 
-async def test_conformance_holds_around_a_sync_only_saver(open_memory):
-    lacking = {"delete_for_runs", "copy_thread", "prune"}
-    checkpointer = open_memory().checkpointer(sync_only(":memory:"))
-    assert len(await conformance_of(checkpointer, skip_capabilities=lacking)) == 5
+@pytest.mark.parametrize("make", [InMemorySaver, lambda: sync_only(":memory:")])
+async def test_around_a_saver_it_conforms_and_claims_no_more_than_the_saver(open_memory, make):
+    checkpointer = open_memory().checkpointer(make())
+    assert len(await conformance_of(checkpointer)) == 5
     with pytest.raises(NotImplementedError):
         checkpointer.prune(["t"])
 

@@ -318,3 +318,10 @@ def test_a_reply_that_is_removed_to_be_made_again_is_replaced(open_memory, model
     model.reply = lambda messages: "Better."
     app.invoke({"messages": [RemoveMessage(reply.id)]}, config())
     assert contents(memory.history("t")) == [question(0), "Noted.", question(1), "Better."]
+
+
+def test_a_checkpointer_that_knows_no_limit_archives_and_says_so_once(open_memory, caplog):
+    memory = open_memory(max_tokens="model")
+    state = talk(chatbot(ScriptedModel(), memory.checkpointer()), 3)
+    assert state["messages"] == memory.history("t")
+    assert caplog.text.count("knows no limit") == 1
