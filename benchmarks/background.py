@@ -4,6 +4,7 @@ python -m benchmarks.background
 """
 
 import asyncio
+import gc
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,8 @@ async def at_once(location: str) -> list[object]:
         ids = [{"thread_id": str(n), "user_id": str(n)} for n in range(CONVERSATIONS)]
         for each in ids:
             await memory.aadd([(role, fresh_text()) for role in ["user", "assistant"] * 28], **each)
+        # A full collection of the imported libraries' objects would be the longest pause.
+        gc.freeze()
         watcher, started = asyncio.create_task(watch()), time.perf_counter()
         await asyncio.gather(
             *(agent.ainvoke({"messages": fresh_text()}, {"configurable": each}) for each in ids)

@@ -13,8 +13,9 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from itertools import chain, cycle, islice
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain, cycle, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,11 @@ import numpy as np
 
 from benchmarks.backends import BACKENDS, empty, heading, own_server, row
 from langmem_rolling import RollingMemory
+from langmem_rolling.storage import threads
+from langmem_rolling.storage.connect import connect
+from langmem_rolling.storage.places import EVERYWHERE
 from langmem_rolling.storage.transfer import transfer
+from langmem_rolling.storage.vectors import Vector, vectors_for
 from tests.support.postgres import run_sql
 from tests.support.workers import Chat, together
 
@@ -40,8 +45,8 @@ def read_histories(folder: Path) -> Iterator[History]:
     for path in sorted((folder / "recall").glob("*.jsonl")):
         found = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
         for first, history in enumerate(found):
-            threads = chain.from_iterable(h["threads"] for h in found[first:] + found[:first])
-            said = cycle(message for thread in threads for message in thread["messages"])
+            talks = chain.from_iterable(h["threads"] for h in found[first:] + found[:first])
+            said = cycle(message for thread in talks for message in thread["messages"])
             messages = [
                 {"role": m["role"], "name": m.get("name"), "content": m["content"]}
                 for m in islice(said, THREADS * THREAD_LENGTH)
@@ -135,6 +140,24 @@ def report(crowded: dict[str, str], histories: list[History], users: int, server
             row(backend, f"{timed(memory.forget, user_id='0'):.2f}")
 
 
+def vector_search(location: str, sizes: tuple[int, ...]) -> Iterator[str]:
+    """Time the back end's search alone, as one user's vectors grow to each size."""
+    values = np.random.default_rng(0).normal(0, 384**-0.5, (sizes[-1], 384)).astype(np.float32)
+    with closing(connect(location)) as database:
+        with database.write() as session:
+            vectors, scope = vectors_for(session), threads.ensure_scope(session, "user")
+            vectors.install(session)
+        for start, stop in pairwise((0, *sizes)):
+            with database.write() as session:
+                new = [Vector(place, 0, values[place]) for place in range(start, stop)]
+                vectors.insert(session, scope, "random", new)
+            with database.read() as session:
+                search = partial(vectors.nearest, session, scope, "random")
+                yield milliseconds(
+                    [timed(search, query, 50, EVERYWHERE) for query in values[:41]][1:]
+                )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -157,9 +180,16 @@ def main() -> None:
             url, "SELECT count(*), pg_database_size(current_database()) FROM memory_messages"
         )
         heading("The archive", "messages", "users", "SQLite", "PostgreSQL", "the transfer")
-        sizes = [f"{count / 1e6:,.0f} MB" for count in (os.path.getsize(path), size)]
-        row(messages, options.users, *sizes, f"{moving:.0f} s")
+        on_disk = [f"{count / 1e6:,.0f} MB" for count in (os.path.getsize(path), size)]
+        row(messages, options.users, *on_disk, f"{moving:.0f} s")
         report(dict(zip(BACKENDS, (path, url), strict=True)), histories, options.users, server)
+
+        sizes = (1_000, 10_000, 100_000)
+        title = "The nearest of one user's vectors of 384, median / p95 in ms"
+        heading(title, "back end", *(f"{size:,}" for size in sizes))
+        for backend in BACKENDS:
+            with empty(backend, server) as location:
+                row(backend, *vector_search(location, sizes))
 
 
 if __name__ == "__main__":

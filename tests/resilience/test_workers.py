@@ -1,7 +1,7 @@
 """Many processes on one database."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -130,3 +130,19 @@ def test_more_threads_than_connections_all_get_their_turn(database):
     with RollingMemory(database=database) as memory, ThreadPoolExecutor(24) as pool:
         said = list(pool.map(talk, range(24)))
         assert [[m.text for m in memory.history(str(number))] for number in range(24)] == said
+
+
+def test_erasures_beside_running_turns_deadlock_with_none(database):
+    def talk(name):
+        chat = Chat(memory, "checkpointer", name, "ming")
+        for _ in range(6):
+            chat.turn()
+
+    with RollingMemory(database=database) as memory, ThreadPoolExecutor() as pool:
+        talking = [pool.submit(talk, name) for name in "ab"]
+        while wait(talking, 0.03).not_done:
+            memory.forget(thread_id="a")
+            memory.forget(user_id="ming")
+        assert [future.exception() for future in talking] == [None, None]
+        memory.forget(user_id="ming")
+        assert (memory.history("a"), memory.search("parcel", user_id="ming")) == ([], [])

@@ -4,7 +4,9 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
 
+from langmem_rolling import RollingMemory
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.connect import connect
@@ -77,3 +79,16 @@ def test_a_role_that_cannot_create_the_extension_is_told_what_to_ask_for(own_ser
         opened = connect(with_options(url, user="app", password="pw"))
         with closing(opened), pytest.raises(StorageError, match="superuser run CREATE EXTENSION"):
             fill(opened, unit_vectors(8, 16))
+
+
+def test_without_pgvector_keywords_work_and_embeddings_say_what_is_missing(postgres_server):
+    if int(run_sql(postgres_server, "SHOW server_version_num")[0][0]) < 180_000:
+        pytest.skip("hiding an extension needs PostgreSQL 18")
+    with scratch_database(postgres_server) as url:
+        url = with_options(url, options="-cextension_control_path=/nowhere")
+        with pytest.raises(StorageError, match=r"Install pgvector.*embeddings=None"):
+            RollingMemory(database=url, embeddings=DeterministicFakeEmbedding(size=8))
+        with RollingMemory(database=url) as memory:
+            memory.add("我的貓叫小白。", thread_id="t", user_id="ming")
+            assert [hit.thread_id for hit in memory.search("小白", user_id="ming")] == ["t"]
+            assert memory.forget(user_id="ming").messages == 1

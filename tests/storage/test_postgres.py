@@ -210,3 +210,22 @@ def test_no_statement_is_prepared_behind_a_pooler(postgres_url, monkeypatch, poo
             session.execute("SELECT 42")
         kept = session.execute("SELECT 1 FROM pg_prepared_statements WHERE statement = 'SELECT 42'")
     assert len(kept) == prepared
+
+
+def test_the_tables_can_be_partitioned_by_user(postgres_url):
+    connect(postgres_url).close()
+    keyed_by_scope = """SELECT tablename FROM pg_indexes WHERE schemaname = current_schema()
+                        AND indexname ~ '_pkey$' AND indexdef ~ '[(]scope,'"""
+    tables = {table for (table,) in run_sql(postgres_url, keyed_by_scope)}
+    assert tables >= {"memory_messages", "memory_summaries", "memory_blocks", "memory_facts"}
+    split = """ALTER TABLE {0} RENAME TO whole;
+        CREATE TABLE {0} (LIKE whole INCLUDING ALL) PARTITION BY LIST (scope);
+        CREATE TABLE {0}_first PARTITION OF {0} FOR VALUES IN (1);
+        CREATE TABLE {0}_rest PARTITION OF {0} DEFAULT;
+        DROP TABLE whole"""
+    run_sql(postgres_url, ";".join(map(split.format, tables)))
+    with RollingMemory(database=postgres_url) as memory:
+        memory.add("I like tea.", thread_id="a", user_id="ming")
+        memory.add("I like coffee.", thread_id="b", user_id="lin")
+        assert [hit.thread_id for hit in memory.search("coffee", user_id="lin")] == ["b"]
+    assert run_sql(postgres_url, "SELECT count(*) FROM memory_messages_rest") == [(1,)]
