@@ -1,6 +1,7 @@
 """Searches the archive, on request and unasked."""
 
 import math
+import re
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -34,11 +35,10 @@ _TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
 _TURN_SHORTLIST, _SEARCH_SHORTLIST = 32, 64
 # The least tokens that a recalled message takes besides its terms.
 _HEADING_TOKENS = 14
-# Unasked, nothing comes back that scores less than this share of the best.
-_LEAST_SHARE = 0.3
 _TURN_BACKLOG_SECONDS = 0.5
 _MOST_MENTIONED = 5
 _MOST_MENTIONING = 4
+_BARE_QUESTION = re.compile(r"[^.!。！\n]*[?？]")
 
 
 class Recall:
@@ -106,7 +106,12 @@ class Recall:
             recalled = self._unasked([one for one in ranked if one.message not in shown])
             hits = _hits(session, thread.scope, recalled, question, self._excerpt_size)
         self._mention(request, ranked)
-        return hits
+        # A question that only stands near a match answers nothing, and may pass for the request.
+        return [
+            hit
+            for hit, one in zip(hits, recalled, strict=True)
+            if one.own_match or hit is hits[0] or not _BARE_QUESTION.fullmatch(hit.excerpt)
+        ]
 
     def reinforce(self, thread: Thread, records: Sequence[Record]) -> None:
         """Count what the last few user messages mention, where no turn has recalled for them."""
@@ -157,10 +162,10 @@ class Recall:
         chosen, room = [], self._budget
         # Decoding is the dearest part of a turn's recall, so stop when the budget is surely spent.
         for one in passing:
-            if room <= 0 or one.score < _LEAST_SHARE * passing[0].score:
-                break
-            chosen.append(one)
-            room -= _HEADING_TOKENS + min(one.length, self._excerpt_size // 6)
+            least = self.weights.least_share if one.own_match else self.weights.neighbour_share
+            if room > 0 and one.score >= least * passing[0].score:
+                chosen.append(one)
+                room -= _HEADING_TOKENS + min(one.length, self._excerpt_size // 6)
         return chosen
 
     def _mention(self, request: Record, ranked: Sequence[Ranked]) -> None:

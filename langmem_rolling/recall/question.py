@@ -11,7 +11,7 @@ from langmem_rolling.recall.dates import Period, find_period
 from langmem_rolling.recall.terms import fold, is_unspaced, key_of, root_of, terms, tokens
 from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER
 from langmem_rolling.recall.weights import Weights
-from langmem_rolling.recall.words import ASKING, SMALL_TALK, STOP_CHARACTERS
+from langmem_rolling.recall.words import ASKING, PLEASANTRIES, SMALL_TALK, STOP_CHARACTERS
 
 MOST_TERMS = 64
 
@@ -161,4 +161,6 @@ def _asking() -> tuple[frozenset[str], frozenset[str]]:
 def _small_talk() -> tuple[frozenset[str], re.Pattern[str]]:
     words = sorted(SMALL_TALK.split(), key=len, reverse=True)
     spaced = " ".join(word for word in words if not is_unspaced(word))
-    return frozenset(terms(spaced)), re.compile("|".join([*filter(is_unspaced, words), "好"]))
+    return frozenset(terms(spaced)), re.compile(
+        "|".join([*PLEASANTRIES, *filter(is_unspaced, words), "好"])
+    )

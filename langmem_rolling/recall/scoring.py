@@ -24,6 +24,8 @@ _PRIOR = 20
 _WORDIEST = 12
 # The share of the subject's worth that makes a match literal.
 _LITERAL = 0.7
+# Most pairs of characters are no word, so a match loses little by those that nobody has said.
+_NO_WORD = 0.7
 # A best score below these is not blown up to 1.
 _LEAST_KEYWORDS, _LEAST_MEANING = 0.5, 0.2
 _TOPIC = 8
@@ -56,6 +58,7 @@ class Keywords:
         rarity = np.log(size / (np.maximum(found.frequencies, 1) + 0.5)) / np.log(size / 1.5)
         self._worth = rarity**weights.rarity * [term.weight for term in asked]
         self._subject = np.array([term.subject for term in asked], float)
+        self._unspaced = np.array([is_unspaced(term.text) for term in asked])
         self._weights = weights
         postings, self._terms = found.postings.compress(kept), found.terms[kept]
         self._places = postings["place"].copy()
@@ -80,7 +83,8 @@ class Keywords:
         score, subject = shared.sum(axis=0), self._worth * self._subject
         best, asked = max(score.max(), _LEAST_KEYWORDS), subject.sum()
         # Matching one word of nine is worth a third of matching one word of one.
-        whole = asked or self._worth.sum()
+        unmatched = self._unspaced & (np.bincount(self._terms, minlength=len(subject)) == 0)
+        whole = asked - _NO_WORD * (subject @ unmatched) or self._worth.sum()
         scale = min(whole, min(whole, _WORDIEST) ** 0.5)
         return Scores(
             score / best,

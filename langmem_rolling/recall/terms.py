@@ -34,7 +34,7 @@ _MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200b-\u200d
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _STEMMED_SCRIPTS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic"}
 _LONGEST_CACHED = 32
-_ROOT = 5
+_ROOT = 6
 _PIECE = 1_024
 
 _stemmers = threading.local()

@@ -46,7 +46,12 @@ SMALL_TALK = """
     了解です さようなら 안녕하세요 안녕 감사합니다 고마워요 고마워 네 아니요 알겠습니다
     hola gracias adios bonjour merci salut hallo danke ciao grazie obrigado obrigada привет спасибо
 """
-"""A message with no other words than these is small talk."""
+"""A message with no other words than these and the pleasantries is small talk."""
+
+PLEASANTRIES = (
+    *("to meet you", "that works", "will do", "never mind", "long time no see"),
+    *("nice weather", "lovely weather", "今天天气", "很高兴认识你", "最近怎么样", "帮助"),
+)
 
 _IRREGULAR = """
     become became, begin began begun, break broke broken, bring brought, build built, buy bought,

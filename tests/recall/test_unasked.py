@@ -37,7 +37,7 @@ def strength_of(memory, text):
     [
         *("Hi!", "ok thanks", "Thank you so much!", "How are you today?", "Good morning", "👍", ""),
         *("What's up?", "sounds good", "你好", "謝謝你！", "好的，明白了", "哈哈哈", "你好吗？"),
-        *("ありがとうございます", "감사합니다"),
+        *("ありがとうございます", "감사합니다", "Nice to meet you!"),
     ],
 )
 def test_small_talk_is_known(text):
@@ -94,6 +94,20 @@ def test_a_follow_up_leans_on_the_turn_before(memory, wanted, other, before, fol
     say(memory, wanted, other)
     assert recalled(memory, follow_up)[0] == other
     assert recalled(memory, before, ("ai", "Enjoy."), follow_up)[0] == wanted
+
+
+def test_a_wordy_chinese_question_finds_a_year_old_answer(memory, clock):
+    say(memory, "我妹妹住在高雄，是一名護士。")
+    clock.advance(days=365)
+    assert recalled(memory, "帮我写一个排序算法") == []
+    assert recalled(memory, "你還記得我妹妹是做什麼工作的嗎？") == ["我妹妹住在高雄，是一名護士。"]
+
+
+def test_a_match_brings_its_answer_but_not_the_questions_that_follow(memory):
+    said = [("user", "What is my lock's code?"), ("ai", "It is 7391."), ("user", "Will it rain?")]
+    memory.add([*said, ("ai", "No."), *chat(3)], thread_id="t", user_id="ming")
+    assert recalled(memory, "Remind me of the lock code.") == [text for _, text in said[:2]]
+    assert "Will it rain?" not in recalled(memory, "Was it 7391?")
 
 
 def test_a_new_subject_does_not_lean_back(memory):
