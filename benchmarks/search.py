@@ -58,12 +58,12 @@ def corpus(folder: Path, size: int) -> tuple[list[str], list[str]]:
     return texts, draw.sample(questions, min(QUESTIONS, len(questions)))
 
 
-def fill(memory: RollingMemory, texts: list[str], user: str = USER) -> None:
+def fill(memory: RollingMemory, texts: list[str]) -> None:
     for start in range(0, len(texts), THREAD):
         said = texts[start : start + THREAD]
         messages = [("ai" if at % 2 else "user", text) for at, text in enumerate(said)]
         moment = NOW - timedelta(minutes=10 * (len(texts) - start))
-        memory.add(messages, thread_id=f"{user}/{start}", user_id=user, created_at=moment)
+        memory.add(messages, thread_id=str(start), user_id=USER, created_at=moment)
 
 
 def timed(searches: dict[str, Callable[[str], object]], questions: list[str]) -> dict[str, list]:

@@ -1,6 +1,6 @@
-"""What recall costs on a turn's path, for huge texts, and among many other users.
+"""What recall costs on a turn's path, and for huge texts.
 
-python -m benchmarks.search_scale DATA_FOLDER [USERS]
+python -m benchmarks.search_costs DATA_FOLDER
 """
 
 import random
@@ -20,8 +20,6 @@ from langmem_rolling.flow import run
 from langmem_rolling.recall import index
 from langmem_rolling.storage import messages, threads
 
-EACH = 1_000
-HEADER = ["median ms", "p95 ms"]
 
 
 def opened(stack: ExitStack, **options: object) -> RollingMemory:
@@ -94,29 +92,11 @@ def huge_texts(texts: list[str]) -> None:
     print_table(["", "ms"], rows)
 
 
-def among_users(texts: list[str], questions: list[str], users: int) -> None:
-    with ExitStack() as stack:
-        alone, crowded = opened(stack, half_life=None), opened(stack, half_life=None)
-        fill(alone, texts[:EACH])
-        for user in range(users):
-            ours = user == users // 2
-            said = texts[:EACH] if ours else random.Random(user).sample(texts, EACH)
-            fill(crowded, said, USER if ours else f"other {user}")
-        searches = {
-            "alone": partial(alone.search, user_id=USER),
-            f"among {users * EACH:,} of {users:,} users": partial(crowded.search, user_id=USER),
-        }
-        rows = {name: figures(ms) for name, ms in timed(searches, questions).items()}
-    print(f"## Keyword search in one user's {EACH:,} messages\n")
-    print_table(["", *HEADER], rows)
-
-
-def main(data: str, users: str = "1000") -> None:
+def main(data: str) -> None:
     texts, questions = corpus(Path(data), 20_000)
     on_a_turn(texts, questions)
     huge_texts(texts)
-    among_users(texts, questions, int(users))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
