@@ -68,7 +68,8 @@ def build_agent(model: str | None, memory: RollingMemory):
         middleware=[
             PIIMiddleware("credit_card"),
             HumanInTheLoopMiddleware({"refund": True}),
-            memory.middleware(),  # last, so that it archives only what has been redacted
+            # Last, so that it archives redacted text. Checkpoints still hold the raw input.
+            memory.middleware(),
         ],
         checkpointer=memory.checkpointer(),
     )
@@ -107,6 +108,7 @@ async def friday(model: str | None, memory: RollingMemory) -> None:
     async def say(user_id: str, thread_id: str, text: str) -> None:
         report(user_id, text, await agent.ainvoke({"messages": text}, **ticket(user_id, thread_id)))
 
+    # Staff resume the run under the customer's id, since a thread has one owner.
     waiting = ticket("ming", "ticket-1")
     for pause in (await agent.aget_state(waiting["config"])).interrupts:
         decisions = [{"type": "approve"} for _ in pause.value["action_requests"]]
