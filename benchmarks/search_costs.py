@@ -21,7 +21,6 @@ from langmem_rolling.recall import index
 from langmem_rolling.storage import messages, threads
 
 
-
 def opened(stack: ExitStack, **options: object) -> RollingMemory:
     path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "memory.db")
     return stack.enter_context(RollingMemory(database=path, clock=lambda: NOW, **options))

@@ -45,7 +45,7 @@ class Weights:
     faded_bar: float = 0.5
     least_share: float = 0.3
     """Unasked, a message must also score this share of the best one."""
-    neighbour_share: float = 0.5
+    neighbour_share: float = 0.4
     """The same for one with no match of its own."""
     mention_bar: float = 0.35
     """The match from which a user's message counts as bringing a subject up again."""
