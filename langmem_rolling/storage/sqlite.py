@@ -22,7 +22,7 @@ _SAVER_TABLES = {"checkpoints", "writes"}
 _CURES = {
     "SQLITE_FULL": "The disk is full. Free some space and try again; what was stored is intact.",
     "SQLITE_IOERR": "The disk is full or failing. Check it and try again.",
-    "SQLITE_CANTOPEN": "Check that its folder exists and is writable, and that it is a file.",
+    "SQLITE_CANTOPEN": "Check that its folder exists, and that this process may write both.",
     "SQLITE_READONLY": "Give this process write access to the file and its folder.",
     "SQLITE_NOTADB": "It is not a SQLite database. Pass another path as `database`.",
     "SQLITE_CORRUPT": "The file is damaged. Restore a backup, or try sqlite3's `.recover`.",

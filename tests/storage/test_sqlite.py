@@ -31,6 +31,29 @@ def test_a_path_that_cannot_be_a_file_says_what_to_check(name, tmp_path):
         connect(tmp_path / name)
 
 
+def test_a_file_that_may_not_be_read_says_what_to_check(tmp_path):
+    path, user = tmp_path / "memory.db", os.geteuid()
+    connect(path).close()
+    path.chmod(0)
+    # Permissions don't bind root.
+    os.seteuid(user or 65534)
+    try:
+        with pytest.raises(StorageError, match="this process may write"):
+            connect(path)
+    finally:
+        os.seteuid(user)
+
+
+def test_a_backup_taken_while_the_file_is_open_is_a_whole_memory(tmp_path):
+    with closing(connect(tmp_path / "memory.db")) as database:
+        with database.write() as session:
+            threads.ensure_scope(session, "ming")
+        with closing(sqlite3.connect(tmp_path / "memory.db")) as other:
+            other.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
+    with closing(connect(tmp_path / "backup.db")) as restored, restored.read() as session:
+        assert threads.find_scope(session, "ming") == 1
+
+
 def test_a_file_that_is_no_database_is_refused_unchanged(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("Buy milk. " * 100)
