@@ -89,7 +89,8 @@ class PostgresDatabase:
     def read(self) -> AbstractContextManager[Session]:
         return self._transaction(_BEGIN_READ)
 
-    def write(self) -> AbstractContextManager[Session]:
+    def write(self, *, flush: bool = True) -> AbstractContextManager[Session]:
+        # Always flushed: a run can outlive the server's crash, and would build on what was lost.
         return self._transaction(_BEGIN_WRITE)
 
     def scrub(self) -> None:

@@ -32,8 +32,12 @@ class Database(Protocol):
     def read(self) -> AbstractContextManager[Session]:
         """Open a transaction that sees one snapshot. Don't open another inside it."""
 
-    def write(self) -> AbstractContextManager[Session]:
-        """Open a transaction that is durable when the block ends, and undone if it raises."""
+    def write(self, *, flush: bool = True) -> AbstractContextManager[Session]:
+        """Open a transaction that is durable when the block ends, and undone if it raises.
+
+        Without `flush`, a power cut that also ends this process may undo it, until a later write
+        is flushed. A crash of the process alone can't.
+        """
 
     def scrub(self) -> None:
         """Remove what deleted rows left in the database's files, as far as the back end can."""

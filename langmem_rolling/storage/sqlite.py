@@ -17,6 +17,7 @@ IN_MEMORY = ":memory:"
 
 _PATIENCE_SECONDS = 120
 _IDLE_CONNECTIONS = 4
+_FLUSH, _NO_FLUSH = "PRAGMA synchronous = FULL", "PRAGMA synchronous = NORMAL"
 # A file that only LangGraph's saver has used so far is a fair place for the archive.
 _SAVER_TABLES = {"checkpoints", "writes"}
 _CURES = {
@@ -73,11 +74,12 @@ class SqliteDatabase:
     def read(self) -> AbstractContextManager[Session]:
         return self._transaction(self._reading, "BEGIN")
 
-    def write(self) -> AbstractContextManager[Session]:
-        return self._transaction(self._writing, "BEGIN IMMEDIATE")
+    def write(self, *, flush: bool = True) -> AbstractContextManager[Session]:
+        return self._transaction(self._writing, _FLUSH if flush else _NO_FLUSH, "BEGIN IMMEDIATE")
 
     def scrub(self) -> None:
         with self._writing, self._connection() as connection:
+            connection.execute(_FLUSH)
             # secure_delete misses the stale copies that rebalancing leaves inside live pages.
             connection.execute("VACUUM")
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -121,9 +123,10 @@ class SqliteDatabase:
             _enter_wal_mode(connection)
 
     @contextmanager
-    def _transaction(self, turn: AbstractContextManager[Any], begin: str) -> Iterator[Session]:
+    def _transaction(self, turn: AbstractContextManager[Any], *begin: str) -> Iterator[Session]:
         with turn, self._connection() as connection:
-            connection.execute(begin)
+            for statement in begin:
+                connection.execute(statement)
             try:
                 yield SqliteSession(connection)
                 connection.commit()

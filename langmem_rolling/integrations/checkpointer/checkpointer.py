@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
@@ -21,7 +22,7 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.flow import Flow, arun, run
 from langmem_rolling.graph.builder import Graph
 from langmem_rolling.integrations.checkpointer.copying import copy_thread
-from langmem_rolling.integrations.checkpointer.savers import Saver, alisted, ask, listed
+from langmem_rolling.integrations.checkpointer.savers import Saver, alisted, ask, listed, store
 from langmem_rolling.integrations.checkpointer.turns import Turns
 from langmem_rolling.parts import Parts
 from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
@@ -178,7 +179,9 @@ class RollingCheckpointer(BaseCheckpointSaver[Any]):
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str
     ) -> Flow[None]:
         path = [task_path] if self._takes_task_path else []
-        return ask(self._saver, "put_writes", config, writes, task_id, *path)
+        # These are interrupts, their answers and errors.
+        ends = any(channel in WRITES_IDX_MAP for channel, _ in writes)
+        return store(self._saver, "put_writes", config, writes, task_id, *path, ends=ends)
 
     def _histories(self, config: RunnableConfig, channels: Sequence[str]) -> Flow[Histories]:
         return ask(self._saver, "get_delta_channel_history", config=config, channels=channels)

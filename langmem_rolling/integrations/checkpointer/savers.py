@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from langmem_rolling.flow import Call, Flow, call, on_daemon_thread
+from langmem_rolling.integrations.checkpointer import progress
 from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
 
 T = TypeVar("T")
@@ -33,6 +34,13 @@ def ask(saver: Saver, method: str, *args: Any, **kwargs: Any) -> Flow[Any]:
         return await asyncio.to_thread(plain, *args, **kwargs)
 
     return (yield from call(Call(blocking, awaitable)))
+
+
+def store(saver: Saver, method: str, config: RunnableConfig, *args: Any, ends: bool) -> Flow[Any]:
+    """Call `put` or `put_writes`. What `ends` a run flushes its earlier steps to disk with it."""
+    if isinstance(saver, DatabaseSaver) and progress.is_provisional(config):
+        return ask(saver, method, config, *args, flush=ends)
+    return ask(saver, method, config, *args)
 
 
 def listed(

@@ -25,7 +25,7 @@ from langmem_rolling.graph.caller import identify
 from langmem_rolling.graph.request import Request
 from langmem_rolling.graph.run import prepare
 from langmem_rolling.integrations.checkpointer import channel, progress
-from langmem_rolling.integrations.checkpointer.savers import Saver, ask
+from langmem_rolling.integrations.checkpointer.savers import Saver, ask, store
 from langmem_rolling.integrations.checkpointer.view import Reading, View
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.parts import Parts
@@ -84,13 +84,14 @@ class Turns:
         new_versions: ChannelVersions,
     ) -> Flow[RunnableConfig]:
         """Store a checkpoint. Only a finished turn is archived, since it has passed redaction."""
-        saved: RunnableConfig = yield from ask(
-            saver, "put", config, checkpoint, metadata, new_versions
+        is_finished = progress.is_finished(checkpoint, metadata)
+        saved: RunnableConfig = yield from store(
+            saver, "put", config, checkpoint, metadata, new_versions, ends=is_finished
         )
         is_edit = metadata.get("source") != "loop"
         if not progress.is_root(config) or (is_edit and progress.runtime_of(config)):
             return saved
-        if is_edit or progress.is_finished(checkpoint, metadata):
+        if is_edit or is_finished:
             request = _request(config)
             with _sparing_the_turn(request):
                 stored = CheckpointTuple(saved, checkpoint, metadata)

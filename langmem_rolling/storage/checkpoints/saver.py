@@ -68,9 +68,10 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
+        flush: bool = True,
     ) -> RunnableConfig:
         metadata = _storable(get_checkpoint_metadata(config, metadata))
-        with self._database.write() as session:
+        with self._database.write(flush=flush) as session:
             packer = Packer(session, _name(config), self.serde)
             packed = checkpoint.copy()
             packed["channel_values"] = {
@@ -86,8 +87,9 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
         writes: Sequence[tuple[str, Any]],
         task_id: str,
         task_path: str = "",
+        flush: bool = True,
     ) -> None:
-        with self._database.write() as session:
+        with self._database.write(flush=flush) as session:
             packer = Packer(session, _name(config), self.serde)
             packed = [(channel, packer.pack(value)) for channel, value in writes]
             saver = savers.official(session, self.serde)

@@ -12,11 +12,13 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from langmem_rolling.errors import InvalidInputError, OwnershipError, StorageError
+from langmem_rolling.storage.checkpoints import saver as saver_module
 from tests.integrations.checkpointer.test_graphs import DeltaState
 from tests.support.chats import config
 from tests.support.graphs import AsyncOnlySaver, asked_in, chatbot, stored_bytes, sync_only, talk
 from tests.support.models import ScriptedModel
 
+SQLITE_FULL_SYNC = 2
 WORKER = """
 import sys
 from langmem_rolling import RollingMemory
@@ -164,3 +166,18 @@ def test_a_closed_memory_says_so(memory, model):
     memory.close()
     with pytest.raises(StorageError, match="closed"):
         talk(app, 1)
+
+
+@pytest.mark.parametrize(("durability", "flushed"), [(None, 1), ("sync", 5), ("exit", 1)])
+def test_a_turns_last_checkpoint_is_always_flushed(
+    open_memory, model, monkeypatch, durability, flushed
+):
+    memory, levels, packer = open_memory(), [], saver_module.Packer
+
+    def noting(session, *args):
+        levels.append(session.execute("PRAGMA synchronous")[0][0])
+        return packer(session, *args)
+
+    monkeypatch.setattr(saver_module, "Packer", noting)
+    talk(chatbot(model, memory.checkpointer()), 1, durability=durability)
+    assert levels.count(SQLITE_FULL_SYNC) == flushed
