@@ -1,7 +1,6 @@
 """Tools with which an agent searches and reads the archive of the user of its run."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ class _Access(NamedTuple):
 
     user_id: str | None
     thread: Thread | None
-    chain: Thread | None
+    chains: list[Thread]
 
 
 def archive_tools(parts: Parts) -> list[BaseTool]:
@@ -98,14 +97,15 @@ def _access(session: Session, parts: Parts) -> _Access:
         check_owner(thread, user_id)
         user_id = thread.user_id or user_id
     # The namespace ends with this tool's own task. What stands before it names a sub-agent.
-    around = replace(caller, namespace=caller.namespace.rpartition("|")[0]).chain
-    chain = threads.find(session, name, around) if name and around else None
-    return _Access(user_id if parts.settings.recall_scope == "user" else None, thread, chain)
+    graph = caller.namespace.rpartition("|")[0]
+    chains = threads.with_chains(session, name) if name and graph else []
+    chains = [chain for chain in chains if chain.chain.startswith(graph)]
+    return _Access(user_id if parts.settings.recall_scope == "user" else None, thread, chains)
 
 
 def _stretch(session: Session, access: _Access, ref: str) -> originals.Stretch | None:
     ref = ref.strip("[] \n")
-    for thread in filter(None, (access.thread, access.chain)):
+    for thread in filter(None, (access.thread, *access.chains)):
         stretch = originals.behind(session, thread.scope, ref)
         if stretch and stretch.thread == thread.id:
             return stretch

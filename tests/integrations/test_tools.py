@@ -130,3 +130,26 @@ def test_a_run_that_recalls_only_its_thread_reaches_no_other(open_memory, option
     assert NOTHING_THERE in use(
         memory, "read_memory", config("t", user), ref=ref_of(memory, "7391")
     )
+
+
+def test_an_agent_inside_a_tool_reads_what_was_cut_from_its_own_window(open_memory):
+    memory = open_memory(max_tokens=3_000)
+
+    def agent(reply, tools):
+        return create_agent(ScriptedModel(reply=reply), tools, middleware=[memory.middleware()])
+
+    def read_the_cut(messages):
+        if messages[-1].type == "tool":
+            return messages[-1].text
+        return calling("read_memory", "r", ref=re.search(r"archive:\d+", messages[-1].text)[0])
+
+    def delegate() -> str:
+        """Hand the work on."""
+        task = {"messages": "walrus " * 5_000}
+        return agent(read_the_cut, memory.tools()).invoke(task)["messages"][-1].text
+
+    outer = agent(
+        lambda messages: calling("delegate", "d") if messages[-1].type == "human" else "Done.",
+        [delegate],
+    )
+    assert "user: walrus walrus" in outer.invoke({"messages": "Go"}, config())["messages"][-2].text
