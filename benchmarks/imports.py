@@ -21,7 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 MB = 10**6
-SMALL = 10
+SMALL = 20
 """The other formats, and the exports, are measured at this fraction of the size."""
 
 

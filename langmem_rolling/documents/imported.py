@@ -1,6 +1,6 @@
 """What an import reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,5 @@ class Imported:
     summaries: int = 0
     facts: int = 0
     skipped: tuple[Skipped, ...] = ()
+    thread_ids: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The threads that hold the file's conversations, changed or not, in the file's order."""

@@ -35,7 +35,7 @@ class Batches:
         self._facts = FactMerge()
         self._backlog = Backlog()
         self._added: Counter[str] = Counter()
-        self._met: set[int] = set()
+        self._met: dict[str, None] = {}
         self._changed: set[str] = set()
         self._skipped: list[Skipped] = []
         self._unreported = 0
@@ -70,7 +70,8 @@ class Batches:
 
     def report(self) -> Imported:
         more = [Skipped("elsewhere", f"{self._unreported:,} more")] if self._unreported else []
-        return Imported(len(self._changed), **self._added, skipped=(*self._skipped, *more))
+        skipped, met = (*self._skipped, *more), tuple(self._met)
+        return Imported(len(self._changed), **self._added, skipped=skipped, thread_ids=met)
 
     def _lock(self, session: Session) -> int:
         self.scope = self.scope or threads.ensure_scope(session, self._user_id)
@@ -104,7 +105,7 @@ class Batches:
             thread, is_new = naming.choose(
                 session, self._user_id, scope, key, part.nodes, self._met
             )
-            self._met.add(thread.id)
+            self._met[thread.name] = None
             self._latest = thread.name, is_new
             return thread, is_new
         name, is_new = self._latest

@@ -43,7 +43,7 @@ def choose(
     scope: int,
     key: str | None,
     nodes: Sequence[Node],
-    met: Container[int],
+    met: Container[str],
 ) -> tuple[Thread, bool]:
     """Return the user's thread for a conversation, and whether it begins with this import.
 
@@ -70,7 +70,7 @@ def choose(
             if _continues(session, thread, nodes, pairs, is_named=key is not None):
                 return thread, False
             # Only message ids can show that one file holds two states of a conversation.
-            may_be = thread.id not in met or any(node.message.id for node in nodes)
+            may_be = name not in met or any(node.message.id for node in nodes)
             if key and not akin and may_be and _is_akin(session, thread, nodes, pairs):
                 akin = thread
         elif thread.user_id is None and not vacated and _is_vacant(session, name):

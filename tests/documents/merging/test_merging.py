@@ -73,6 +73,7 @@ def test_each_export_adds_only_what_is_new_for_each_of_two_users(memory, tmp_pat
     mings, anas = (histories(memory, tmp_path, user) for user in ("ming", "ana"))
     assert list(mings.values()) == list(anas.values()) == [["yes", "Sure?", "yes", "Sure?", "yes"]]
     assert mings.keys() != anas.keys()
+    assert bring(memory, tmp_path, new, "ana").thread_ids == tuple(anas)
 
 
 @pytest.mark.parametrize("chat", [gpt_chat, claude, named, nameless])
