@@ -3,7 +3,7 @@
     python -m benchmarks.turns [--turns 100 200 1000 10000]
 
 Each contender has a process of its own, so that its CPU time and its memory are its alone.
-They take turns one by one, so that the machine's drift falls on all alike.
+The timed turns alternate one by one, so that the machine's drift falls on all alike.
 """
 
 import argparse
@@ -18,10 +18,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice, pairwise, product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import fmean
 from typing import Any
 
 from langchain.agents import create_agent
@@ -36,6 +36,8 @@ from langmem_rolling import RollingMemory
 LIMIT = 4_000
 MESSAGE_CHARACTERS = 150
 SUMMARY_CHARACTERS = 600
+TIMED_TURNS = 300
+"""How many turns before a mark are averaged, so that those which compress count too."""
 
 FLOOR, PEER, OURS = "floor", "SummarizationMiddleware", "ours"
 ALONE, UNTRIMMED = "our checkpointer alone", "ours, trim=False"
@@ -97,47 +99,57 @@ class Reading:
 
 
 def contend(name: str, path: Path, pipe: Connection) -> None:
-    """Take a turn whenever told to, and answer with a reading when one is asked for."""
+    """Take as many turns as told, and answer with their CPU time and the peak memory so far."""
     with ExitStack() as stack:
-        turn, questions, seconds = build(name, path, stack), texts(3, MESSAGE_CHARACTERS), []
-        while (wants_reading := pipe.recv()) is not None:
-            question, started = next(questions), time.process_time()
-            turn(len(seconds), question)
-            seconds.append(time.process_time() - started)
-            pipe.send(_reading(path, seconds) if wants_reading else None)
+        turn, questions = build(name, path, stack), enumerate(texts(3, MESSAGE_CHARACTERS))
+        while (count := pipe.recv()) is not None:
+            asked, started = list(islice(questions, count)), time.process_time()
+            for number, question in asked:
+                turn(number, question)
+            seconds = time.process_time() - started
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            pipe.send((seconds, peak * (1 if sys.platform == "darwin" else 1024)))
 
 
-def _reading(path: Path, seconds: list[float]) -> Reading:
+def measure(names: list[str], marks: list[int], folder: Path) -> dict[int, dict[str, Reading]]:
+    """Return each contender's reading at each of the marked turns."""
+    context, pipes, processes = multiprocessing.get_context("spawn"), {}, []
+    paths = {name: folder / f"{at}.db" for at, name in enumerate(names)}
+    for name in names:
+        pipes[name], far = context.Pipe()
+        processes.append(
+            context.Process(target=contend, args=(name, paths[name], far), daemon=True)
+        )
+        processes[-1].start()
+        far.close()
+    readings = {}
+    for done, mark in pairwise([0, *marks]):
+        # The first turns are still warming up.
+        timed = min(TIMED_TURNS, mark - done if done else mark - mark // 4)
+        untimed = mark - done - timed
+        for name, pipe in pipes.items():
+            # The floor's turns don't depend on earlier ones.
+            pipe.send(0 if name == FLOOR and done else untimed)
+        peaks = {name: pipe.recv()[1] for name, pipe in pipes.items()}
+        seconds = dict.fromkeys(names, 0.0)
+        for _, (name, pipe) in product(range(timed), pipes.items()):
+            pipe.send(1)
+            spent, peaks[name] = pipe.recv()
+            seconds[name] += spent
+        readings[mark] = {
+            name: Reading(1000 * seconds[name] / timed, size(paths[name]) / 1e6, peaks[name] / 1e6)
+            for name in names
+        }
+    for pipe, process in zip(pipes.values(), processes, strict=True):
+        pipe.send(None)
+        process.join()
+    return readings
+
+
+def size(path: Path) -> int:
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    # A mean, so that the turns which compress count. The first ones are still warming up.
-    recent = seconds[-max(min(100, len(seconds) * 3 // 4), len(seconds) // 10, 1) :]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    return Reading(1000 * fmean(recent), path.stat().st_size / 1e6, peak / 1e6)
-
-
-def measure(names: list[str], marks: list[int]) -> dict[int, dict[str, Reading]]:
-    """Return each contender's reading at each of the marked turns."""
-    readings: dict[int, dict[str, Reading]] = {mark: {} for mark in marks}
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder:
-        workers = {}
-        for at, name in enumerate(names):
-            near, far = context.Pipe()
-            arguments = (name, Path(folder, f"{at}.db"), far)
-            workers[name] = near, context.Process(target=contend, args=arguments, daemon=True)
-            workers[name][1].start()
-            far.close()
-        for number in range(1, max(marks) + 1):
-            for name, (pipe, _) in workers.items():
-                pipe.send(number in readings)
-                if reading := pipe.recv():
-                    readings[number][name] = reading
-        for pipe, process in workers.values():
-            pipe.send(None)
-            process.join()
-    return readings
+    return path.stat().st_size
 
 
 def report(readings: dict[int, dict[str, Reading]], names: list[str]) -> None:
@@ -146,10 +158,11 @@ def report(readings: dict[int, dict[str, Reading]], names: list[str]) -> None:
         ("Disk, MB", "disk_mb", 1),
         ("Peak memory of the process, MB", "memory_mb", 0),
     ):
-        print(f"\n### {title}\n\n| turn | {' | '.join(names)} | {OURS} ÷ {PEER} |")
-        print("| ---: " * (len(names) + 2) + "|")
+        shown = [name for name in names if name != FLOOR or field == "cpu_ms"]
+        print(f"\n### {title}\n\n| turn | {' | '.join(shown)} | {OURS} ÷ {PEER} |")
+        print("| ---: " * (len(shown) + 2) + "|")
         for mark, row in readings.items():
-            values = {name: getattr(row[name], field) for name in names}
+            values = {name: getattr(row[name], field) for name in shown}
             cells = " | ".join(f"{value:,.{digits}f}" for value in values.values())
             print(f"| {mark:,} | {cells} | {values[OURS] / values[PEER]:.2f} |")
     if 200 in readings and (last := max(readings)) > 200:
@@ -167,7 +180,8 @@ def main() -> None:
     parser.add_argument("--variants", action="store_true", help=f"add {ALONE}, and {UNTRIMMED}")
     options = parser.parse_args()
     names = [FLOOR, PEER, OURS, *([ALONE, UNTRIMMED] if options.variants else [])]
-    report(measure(names, sorted(set(options.turns))), names)
+    with tempfile.TemporaryDirectory() as folder:
+        report(measure(names, sorted(set(options.turns)), Path(folder)), names)
 
 
 if __name__ == "__main__":

@@ -86,9 +86,11 @@ def transfer(source: Session, target: Session) -> None:
 def _set_up(session: Session) -> None:
     session.lock(_SCHEMA_LOCK)
     saver: Any = official(session)
-    if session.dialect == "postgres":
+    if session.dialect == "sqlite":
+        saver.setup()
+    # A role that may only read and write is refused even CREATE TABLE IF NOT EXISTS.
+    elif tables.migrations(session) < len(saver.MIGRATIONS):
         # An index can't be built concurrently in a transaction, and needn't be on a new table.
         saver.MIGRATIONS = [step.replace(" CONCURRENTLY ", " ") for step in saver.MIGRATIONS]
-    saver.setup()
-    if session.dialect == "postgres":
+        saver.setup()
         planner.brief(session)

@@ -36,6 +36,13 @@ def exist(session: Session) -> bool:
     return session.has_table(_TABLES[session.dialect][-1].name)
 
 
+def migrations(session: Session) -> int:
+    """Return how many of its migrations PostgreSQL's saver has applied."""
+    if not session.has_table("checkpoint_migrations"):
+        return 0
+    return int(session.execute("SELECT count(*) FROM checkpoint_migrations")[0][0])
+
+
 def delete_thread(session: Session, thread_name: str) -> None:
     for table in _TABLES[session.dialect]:
         session.execute(f"DELETE FROM {table.name} WHERE thread_id = ?", [pack_text(thread_name)])
