@@ -7,7 +7,12 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
@@ -88,4 +93,6 @@ def _unwrapped(model: object) -> object:
     """Look through `bind`, `with_retry` and `with_fallbacks`, which pass a call's options on."""
     if isinstance(model, RunnableBindingBase):
         return _unwrapped(model.bound)
+    if isinstance(model, RunnableSequence):
+        return _unwrapped(model.first)
     return _unwrapped(model.runnable) if isinstance(model, RunnableWithFallbacks) else model

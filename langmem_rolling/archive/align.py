@@ -5,6 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.messages.digest import digest_of, id_hash
+from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.messages import ASIDE, CURRENT, ERASED_WITH_THREAD, Link
 
 # How many of a list's first messages, and how many places for each, are tried as its start.
@@ -18,6 +22,12 @@ class Item(NamedTuple):
     id_hash: int | None
     digest: int
     is_reply: bool
+    is_request: bool = False
+
+    @classmethod
+    def of(cls, message: BaseMessage) -> "Item":
+        role = role_of(message)
+        return cls(id_hash(message), digest_of(message), role == "assistant", role == "user")
 
 
 class Match(NamedTuple):

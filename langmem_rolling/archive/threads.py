@@ -29,15 +29,17 @@ def check_owner(thread: Thread, user_id: str | None) -> None:
     if user_id is not None and thread.user_id not in (None, user_id):
         raise OwnershipError(
             f"The thread {thread.name!r} belongs to another user than {user_id!r}. "
-            "Give each user's conversation a thread_id of its own."
+            "Give each user's conversation a thread_id of its own, or pass no user_id to act "
+            "for the owner."
         )
 
 
 def open_thread(session: Session, name: str, user_id: str | None, chain: str = "") -> Thread:
     """Return a thread, locked for writing: created if new, and claimed if it has no owner."""
     thread = _locked(session, name, "", user_id)
-    check_owner(thread, user_id)
-    if user_id is not None and thread.user_id is None:
+    if user_id not in (None, thread.user_id):
+        if not _is_erased(session, thread):
+            check_owner(thread, user_id)
         thread = _claim(session, thread, user_id)
     # A sub-agent's chain has a scope of its own, so it feeds neither facts nor the user's recall.
     return _locked(session, name, chain, None) if chain else thread
@@ -50,7 +52,13 @@ def _locked(session: Session, name: str, chain: str, user_id: str | None) -> Thr
     return threads.locked(session, thread)
 
 
-def _claim(session: Session, thread: Thread, user_id: str) -> Thread:
+def _is_erased(session: Session, thread: Thread) -> bool:
+    """Tell whether nothing was said since the thread was erased, which frees its id."""
+    last = messages.links(session, thread, thread.length - 1, thread.length)
+    return bool(last) and last[0].erased == messages.ERASED_WITH_THREAD
+
+
+def _claim(session: Session, thread: Thread, user_id: str | None) -> Thread:
     scope = threads.ensure_scope(session, user_id)
     session.lock(scope)
     records = messages.branch(session, thread)

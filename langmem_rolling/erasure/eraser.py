@@ -165,7 +165,8 @@ def _forget(session: Session, target: _Target) -> Erased:
         return _forget_fact(session, target, target.fact_id, scope)
     if target.message_id is not None:
         found = _find_messages(session, target, target.message_id, scope)
-        removal = Removal(session, scope or (found[0][0].scope if found else 0))
+        main = threads.find(session, found[0][0].name) if found else None
+        removal = Removal(session, main.scope if main else 0)
         for thread, links in found:
             removal.of_messages(thread, links)
         return removal.finish()

@@ -41,7 +41,7 @@ class Removal:
         self._add(Erased(summaries=len(outdated)))
 
     def of_thread(self, name: str) -> None:
-        """Erase a thread with its branches, sub-agents and checkpoints, and leave it ownerless."""
+        """Erase a thread with its branches, sub-agents and checkpoints."""
         session = self._session
         for thread in threads.with_chains(session, name):
             thread = threads.locked(session, thread)
@@ -52,8 +52,6 @@ class Removal:
             self._blank(thread, links, ERASED_WITH_THREAD)
             uploads.retract(session, thread, None)
             facts.delete_standing(session, thread)
-            if thread.user_id is not None:
-                threads.move(session, thread, threads.ensure_scope(session, None))
             self._add(Erased(threads=int(bool(links) and not thread.chain), summaries=len(written)))
         checkpoints.erase(session, name, None)
 
@@ -64,6 +62,7 @@ class Removal:
         self._add(Erased(facts=len(known)))
         for thread in threads.in_scope(self._session, self._scope):
             self.of_thread(thread.name)
+            threads.move(self._session, thread, threads.ensure_scope(self._session, None))
         threads.disown(self._session, self._scope)
 
     def of_facts(self, ids: Collection[int]) -> None:

@@ -4,10 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableSequence
 
+from langmem_rolling.cache import Cache
 from langmem_rolling.facts import ledger, prompt
 from langmem_rolling.facts.related import related, subjects
+from langmem_rolling.facts.suspects import Suspects
 from langmem_rolling.flow import Flow, call
 from langmem_rolling.messages.text import content_text
 from langmem_rolling.models import Model, ask, describe, input_limit, is_overflow
@@ -23,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _MESSAGES_A_BATCH = 1_000
 _KNOWN_FACTS = 40
+_USERS = 1_000
 _LEAST_ROOM = 300
 _MOST_ROOM = 32_000
 _ANY_MODEL_READS = 3_000
@@ -45,6 +49,7 @@ class Extractor:
         self._structured = _with_schema(model)
         self._use_schema = self._structured is not None
         self._most_room = _MOST_ROOM
+        self._suspects: Cache[int, Suspects] = Cache(_USERS)
 
     def read(
         self,
@@ -60,11 +65,18 @@ class Extractor:
             ids = facts.unread(
                 session, scope, _MESSAGES_A_BATCH, newest=newest, without_thread=without_thread
             )
-            if not ids:
+            suspects = self._suspects.get(scope) or Suspects()
+            if not (ids := suspects.pick(ids)):
                 return None
             batch = self._batch(session, scope, ids, limit)
         on_call()
         request = prompt.request([fact.text for fact in batch.known], batch.lines)
+        claims = yield from self._ask(request, batch)
+        suspects.note([record.id for record in batch.records], claims is not None)
+        self._suspects.put(scope, suspects)
+        return None if claims is None else self._store(scope, batch, claims)
+
+    def _ask(self, request: list[BaseMessage], batch: _Batch) -> Flow[list[prompt.Claim] | None]:
         model = self._structured if self._structured and self._use_schema else self._model
         try:
             answer = yield from call(ask(model, request, "extract_facts", self._timeout))
@@ -76,8 +88,7 @@ class Extractor:
             # A server may accept a schema and ignore it, and a model may do better without one.
             self._use_schema = not self._use_schema
             logger.warning("The model's facts were malformed. Its messages are read again later.")
-            return None
-        return self._store(scope, batch, claims)
+        return claims
 
     def _adapt(self, error: Exception, batch: _Batch) -> None:
         """Ask otherwise next time, where the failure shows how."""

@@ -1,6 +1,5 @@
 """Who is calling: the thread and the user of the run, never of a model's arguments."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,9 +8,7 @@ from langgraph.runtime import get_runtime
 
 from langmem_rolling.archive.threads import optional_id
 from langmem_rolling.errors import InvalidInputError
-
-# LangGraph doesn't say whether a graph runs inside a tool, so go by the node's name.
-_TOOL_NODE = re.compile(r"(?:\w+_)?tools?(?:_?node|_executor)?:|action:", re.IGNORECASE)
+from langmem_rolling.messages.digest import hash_text
 
 
 @dataclass(frozen=True)
@@ -22,17 +19,14 @@ class Caller:
     user_id: str | None
     namespace: str = ""
     """Where in the caller's graphs the call is made."""
+    tool_call: str | None = None
+    """The tool call inside which it is made, if the thread is the one that made that call."""
 
     @property
     def chain(self) -> str:
         """The name of the chain of an agent that runs inside a tool, or else ""."""
-        parts = self.namespace.split("|")
-        for at in reversed(range(len(parts))):
-            if _TOOL_NODE.match(parts[at]):
-                # LangGraph numbers the second and later graphs that one task runs.
-                numbered = at + 1 < len(parts) and parts[at + 1].isdigit()
-                return "|".join(parts[: at + 1 + numbered])
-        return ""
+        graph = self.namespace.rpartition("|")[0]
+        return f"{graph}#{hash_text(self.tool_call):x}" if self.tool_call else ""
 
 
 def identify(config: RunnableConfig | None, context: object) -> Caller:
@@ -47,7 +41,12 @@ def identify(config: RunnableConfig | None, context: object) -> Caller:
             "Give the user in one of them only."
         )
     thread_id = optional_id("thread_id", configurable.get("thread_id"))
-    return Caller(thread_id, in_context or in_config, configurable.get("checkpoint_ns") or "")
+    metadata = (config or {}).get("metadata") or {}
+    # A sub-agent that was given a thread of its own still has its parent's in its metadata.
+    inherited = str(metadata.get("thread_id", thread_id)) == thread_id
+    tool_call = metadata.get("lc_tool_call_id") if inherited else None
+    namespace = configurable.get("checkpoint_ns") or ""
+    return Caller(thread_id, in_context or in_config, namespace, tool_call and str(tool_call))
 
 
 def running_caller(config: RunnableConfig | None = None) -> Caller:

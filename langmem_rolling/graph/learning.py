@@ -50,7 +50,7 @@ def learn(work: Work, parts: Parts, without_thread: int = 0) -> Flow[bool]:
 def refreshed(work: Work, parts: Parts, choose: bool = True) -> Work:
     """Read the window again after a wait, with its facts chosen afresh if `choose`."""
     with work.database.read() as session:
-        loaded = contents.reload(session, work.thread, work.at_hand)
+        loaded = contents.reload(session, work.draft.contents, work.at_hand)
         held = standing.held(session, loaded.thread)[1] if loaded.thread.user_id else []
     draft = Draft(work.draft.frame, loaded)
     if loaded.thread.user_id and (choose or held is None):

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.config import get_stream_writer
 
-from langmem_rolling.archive.writing import Intent
+from langmem_rolling.archive.placing import Intent
 from langmem_rolling.errors import InvalidInputError
 
 Emit = Callable[[Any], None]
@@ -30,6 +30,8 @@ class Request:
     limit: int | None = None
     recall: bool = True
     intent: Intent = "unknown"
+    reserved: int = 0
+    """Tokens that will be added to the window after it is made."""
     emit: Emit | None = None
     """Writes to the custom stream of the caller's graph."""
 
@@ -39,7 +41,7 @@ def system_messages(system: object) -> list[BaseMessage]:
     if system is None or system == "":
         return []
     if isinstance(system, str | SystemMessage):
-        return [SystemMessage(system) if isinstance(system, str) else system]
+        return [SystemMessage(system, id=None) if isinstance(system, str) else system]
     raise InvalidInputError(
         f"system must be a string or a SystemMessage, not {type(system).__name__}."
     )

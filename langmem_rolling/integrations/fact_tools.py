@@ -35,10 +35,10 @@ def fact_tools(parts: Parts) -> list[BaseTool]:
         if replaces and old is None:
             return f"Nothing was stored. {_no_such_fact(near)}"
         try:
-            parts.facts.remember(fact, user_id, old.ref if old else None, request)
+            kept = parts.facts.remember(fact, user_id, old.ref if old else None, request)
         except InvalidInputError as error:
             return str(error)
-        return "Remembered."
+        return f"Remembered as {kept.id}."
 
     def forget_fact(fact: str) -> str:
         """Erase a fact about the user for good, when they ask you to.
@@ -53,7 +53,7 @@ def fact_tools(parts: Parts) -> list[BaseTool]:
         if found is None:
             return f"Nothing was erased. {_no_such_fact(near)}"
         run(parts.forget(user_id=user_id, fact_id=found.ref))
-        return "Forgotten."
+        return "The fact is erased. The messages in which it was said are still in the archive."
 
     functions = remember_fact, forget_fact
     return [StructuredTool.from_function(function, parse_docstring=True) for function in functions]

@@ -12,8 +12,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
+from langmem_rolling.archive.placing import Intent
 from langmem_rolling.archive.threads import open_thread
-from langmem_rolling.archive.writing import Intent, finish
+from langmem_rolling.archive.writing import finish
 from langmem_rolling.cache import Cache
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.flow import Call, Flow, arun, call, run
@@ -21,10 +22,13 @@ from langmem_rolling.graph.builder import Graph
 from langmem_rolling.graph.caller import Caller, identify
 from langmem_rolling.graph.request import Request
 from langmem_rolling.graph.run import prepare
-from langmem_rolling.integrations.model_call import ModelCall
+from langmem_rolling.integrations.checkpointer.progress import intent_of
+from langmem_rolling.integrations.model_call import ModelCall, size_of
+from langmem_rolling.integrations.watch import OutgrownError, watched
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.models import is_overflow
 from langmem_rolling.parts import Parts
+from langmem_rolling.window.assembly import Window
 from langmem_rolling.window.calibration import Calibration
 
 logger = logging.getLogger(__name__)
@@ -33,8 +37,8 @@ Handler = Callable[[ModelRequest[Any]], Any]
 
 _SHRINKS = 6
 _SHRINK_TO = 0.7
-_RUNNING_TURNS = 10_000
-_MODELS = 64
+_REFITS = 12
+_THREADS = 10_000
 
 
 class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
@@ -42,9 +46,12 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def __init__(self, parts: Parts, graph: Graph) -> None:
         self._parts, self._graph = parts, graph
-        self._calibrations: Cache[tuple[object, ...], Calibration] = Cache(_MODELS)
+        # By model and thread: one user's odd attachment mustn't shrink everyone's window.
+        self._calibrations: Cache[tuple[object, ...], Calibration] = Cache(_THREADS)
         # Replies wait here, by thread and id, until they have passed the agent's redaction.
-        self._unarchived: Cache[tuple[str | None, str | None], bool] = Cache(_RUNNING_TURNS)
+        self._unarchived: Cache[tuple[str | None, str | None], bool] = Cache(_THREADS)
+        # The graph's step at the end of each thread's last turn.
+        self._steps: Cache[str | None, int] = Cache(_THREADS)
 
     @property
     def name(self) -> str:
@@ -73,7 +80,7 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         model_call, config = ModelCall.of(asked), _running_config()
         caller = identify(config, getattr(asked.runtime, "context", None))
         limit = self._parts.limit(asked.model)
-        model, calibration = self._calibration(asked.model)
+        key, calibration = self._calibration(asked.model, caller)
         request = Request(
             model_call.conversation,
             caller.thread_id,
@@ -86,42 +93,53 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             calibration.lowered(limit),
             intent=self._intent(caller, model_call.conversation, config),
         )
-        try:
-            window = yield from prepare(self._graph, request)
-        except WindowTooSmallError:
-            if request.limit == limit:
-                raise
-            # A correction is a guess, and no reason to refuse a call.
-            window = yield from prepare(self._graph, replace(request, limit=limit))
-
-        for shrinks_left in reversed(range(_SHRINKS + 1)):
-            send = partial(handler, model_call.with_window(window))
+        refusals: list[Exception] = []
+        for _ in range(_SHRINKS + _REFITS):
+            try:
+                window = yield from prepare(self._graph, request)
+            except WindowTooSmallError:
+                if refusals:
+                    raise refusals[-1] from None
+                if request.limit == limit:
+                    raise
+                # A correction is a guess, and no reason to refuse a call.
+                request = replace(request, limit=limit)
+                continue
+            send = partial(handler, watched(model_call.with_window(window), _check_of(window)))
             try:
                 response: ModelResponse[Any] = yield from call(Call(send, send))
                 break
+            except OutgrownError as grown:
+                request = replace(request, reserved=request.reserved + grown.tokens - window.tokens)
             except Exception as error:
-                if not (shrinks_left and is_overflow(error)):
+                if len(refusals) == _SHRINKS or not is_overflow(error):
                     raise
+                refusals.append(error)
                 logger.warning("The model refused %d tokens. Trying fewer.", window.tokens)
-                smaller = int(window.tokens * _SHRINK_TO)
-                calibration = replace(calibration, ceiling=smaller)
-                try:
-                    window = yield from prepare(self._graph, replace(request, limit=smaller))
-                except WindowTooSmallError:
-                    raise error from None
+                request = replace(request, limit=int(window.tokens * _SHRINK_TO))
+                calibration = replace(calibration, ceiling=request.limit)
+        else:
+            raise WindowTooSmallError(
+                f"Middleware listed after the memory keeps making the request pass {limit} tokens. "
+                "List the memory last."
+            )
 
         reply = response.result[0] if response.result else None
         usage = getattr(reply, "usage_metadata", None) or {}
-        calibration = calibration.after(window.tokens, usage.get("input_tokens"), limit)
-        self._calibrations.put(model, calibration)
+        self._calibrations.put(
+            key, calibration.after(window.tokens, usage.get("input_tokens"), limit)
+        )
         if reply is not None and reply.id is not None:
             self._unarchived.put((caller.thread_id, reply.id), True)
         return response
 
     def _archive_reply(self, messages: Sequence[BaseMessage], runtime: Runtime[Any]) -> Flow[None]:
-        caller = identify(_running_config(), runtime.context)
+        config = _running_config()
+        caller = identify(config, runtime.context)
         if caller.thread_id is None:
             return
+        if not caller.chain:
+            self._steps.put(caller.thread_id, _step_of(config))
         turn = _last_turn(messages)
         ours = [at for at, m in enumerate(turn) if self._unarchived.pop((caller.thread_id, m.id))]
         with self._parts.database.write() as session:
@@ -130,8 +148,9 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if self._parts.settings.background:
             yield from self._parts.embed(thread.scope)
 
-    def _calibration(self, model: object) -> tuple[tuple[object, ...], Calibration]:
-        key = type(model), str(getattr(model, "model_name", None) or getattr(model, "model", ""))
+    def _calibration(self, model: object, caller: Caller) -> tuple[tuple[object, ...], Calibration]:
+        name = str(getattr(model, "model_name", None) or getattr(model, "model", ""))
+        key = type(model), name, caller.thread_id or caller.user_id
         known = self._calibrations.get(key)
         if known is None and getattr(model, "use_previous_response_id", False):
             logger.warning(
@@ -144,12 +163,29 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         self, caller: Caller, messages: Sequence[BaseMessage], config: RunnableConfig
     ) -> Intent:
         """Tell a turn that goes on, maybe beside another worker's, from a step back in time."""
-        replies = (m for m in reversed(messages) if role_of(m) == "assistant")
-        reply = next(replies, None)
+        reply = next((m for m in reversed(messages) if role_of(m) == "assistant"), None)
         waited = reply and self._unarchived.pop((caller.thread_id, reply.id))
         if waited and role_of(messages[-1]) != "user":
-            return "extend"
-        return "rewind" if config.get("metadata", {}).get("checkpoint_id") else "unknown"
+            return "answered"
+        if not config.get("metadata", {}).get("checkpoint_id"):
+            return "extend" if intent_of(config, messages) == "extend" else "unknown"
+        # The checkpoint that the run names may be the newest, such as one that cleared the state.
+        last_step = self._steps.get(caller.thread_id)
+        return "rewind" if last_step is None or _step_of(config) <= last_step + 1 else "unknown"
+
+
+def _check_of(window: Window) -> Callable[[ModelRequest[Any]], None]:
+    frame = window.draft.frame
+
+    def check(request: ModelRequest[Any]) -> None:
+        if (tokens := size_of(request, frame.counter)) > frame.limit:
+            raise OutgrownError(tokens)
+
+    return check
+
+
+def _step_of(config: RunnableConfig) -> int:
+    return int(config.get("metadata", {}).get("langgraph_step", 0))
 
 
 def _last_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:

@@ -159,12 +159,18 @@ def successions(
 def unread(
     session: Session, scope: int, limit: int, *, newest: bool, without_thread: int = 0
 ) -> list[int]:
-    """Return the row ids of what the user said that was not yet read, oldest or newest first."""
+    """Return the row ids of what the user said that was not yet read, oldest or newest first.
+
+    A copy of a barred message, which an edit further up put on a new branch, is left out.
+    """
     order = "DESC" if newest else "ASC"
     rows = session.execute(
-        f"""SELECT id FROM memory_messages
+        f"""SELECT id FROM memory_messages m
             WHERE scope = ? AND unread = 1 AND role = 'user' AND active = 1 AND erased = 0
-              AND thread <> ?
+              AND thread <> ? AND NOT EXISTS (
+                  SELECT 1 FROM memory_messages twin
+                  WHERE twin.scope = m.scope AND twin.thread = m.thread AND twin.digest = m.digest
+                    AND twin.unread = -1 AND twin.active <> 1)
             ORDER BY created_at {order}, id {order} LIMIT ?""",
         [scope, without_thread, limit],
     )

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.codec import dump_message, load_message
 from langmem_rolling.messages.digest import digest_of, id_hash
-from langmem_rolling.messages.marks import is_pinned
+from langmem_rolling.messages.marks import is_pinned, unmarked
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.columns import among, pack_text, pack_time, unpack_time
 from langmem_rolling.storage.protocol import Session
@@ -189,8 +189,9 @@ def results_of(session: Session, thread: Thread, tools: Sequence[str]) -> list[R
 
 def threads_with(session: Session, column: str, value: int, scope: int | None) -> list[int]:
     """Return the threads, in one scope or in any, that hold a message with an `id` or `id_hash`."""
+    of_user = "t.name IN (SELECT name FROM memory_threads WHERE scope = ?) AND"
     rows = session.execute(
-        f"""SELECT t.id FROM memory_threads t WHERE {"t.scope = ? AND" if scope else ""} EXISTS (
+        f"""SELECT t.id FROM memory_threads t WHERE {of_user if scope else ""} EXISTS (
                 SELECT 1 FROM memory_messages m
                 WHERE m.scope = t.scope AND m.thread = t.id AND m.{column} = ? AND m.erased = 0)""",
         [scope, value] if scope else [value],
@@ -225,7 +226,7 @@ def nearest(
 def _columns(message: BaseMessage) -> list[object]:
     speaker = message.name and pack_text(message.name)
     is_pin = int(is_pinned(message))
-    return [id_hash(message), is_pin, role_of(message), speaker, dump_message(message)]
+    return [id_hash(message), is_pin, role_of(message), speaker, dump_message(unmarked(message))]
 
 
 def _links(session: Session, where: str, *params: object) -> list[Link]:

@@ -22,11 +22,12 @@ class Thread:
     epoch: int
     user_id: str | None
     scope_epoch: int
+    listed: int | None
 
 
 _SELECT = """
     SELECT t.id, t.name, t.chain, t.scope, t.head, t.length, t.opened_at, t.epoch,
-           s.user_id, s.epoch
+           s.user_id, s.epoch, t.listed
     FROM memory_threads t JOIN memory_scopes s ON s.id = t.scope
 """
 
@@ -82,8 +83,9 @@ def create(session: Session, name: str, chain: str, scope: int) -> Thread:
 
 def save(session: Session, thread: Thread) -> None:
     session.execute(
-        "UPDATE memory_threads SET head = ?, length = ?, opened_at = ?, epoch = ? WHERE id = ?",
-        [thread.head, thread.length, thread.opened_at, thread.epoch, thread.id],
+        """UPDATE memory_threads SET head = ?, length = ?, opened_at = ?, epoch = ?, listed = ?
+           WHERE id = ?""",
+        [thread.head, thread.length, thread.opened_at, thread.epoch, thread.listed, thread.id],
     )
 
 
@@ -135,7 +137,7 @@ def _select(session: Session, where: str, *params: object) -> list[Thread]:
 
 
 def _thread(row: Any) -> Thread:
-    key, name, chain, scope, head, length, opened_at, epoch, user_id, scope_epoch = row
+    key, name, chain, scope, head, length, opened_at, epoch, user_id, scope_epoch, listed = row
     return Thread(
         key,
         unpack_text(name),
@@ -147,4 +149,5 @@ def _thread(row: Any) -> Thread:
         epoch,
         user_id and unpack_text(user_id),
         scope_epoch,
+        listed,
     )

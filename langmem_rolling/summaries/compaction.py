@@ -82,7 +82,7 @@ class Compaction:
         with self._database.read() as session:
             groups = [messages.branch(session, self._thread, s.start, s.stop) for s in old]
         for summary, (text, extractive) in zip(old, (yield from self._write(groups)), strict=True):
-            attempts = summary.attempts + (extractive and self._summariser.working)
+            attempts = summary.attempts + (extractive and self._summariser.answered)
             self._rewritten[summary.id] = replace(
                 summary, text=text, extractive=extractive, attempts=attempts
             )
@@ -103,6 +103,7 @@ class Compaction:
             weak = [s for s in summaries.extractive(session, self._thread) if _awaits_repair(s)]
         leaves = [s for s in weak if not s.level and s.id not in self._rewritten]
         yield from self._rewrite(leaves[:_REPAIRS_AT_ONCE])
+        self._summariser.resume()
         self._dropped = [summary for summary in weak if summary.level]
         if self._dropped:
             with self._database.read() as session:
@@ -122,7 +123,7 @@ class Compaction:
         # A merge of stand-ins would only be paid for again once they are repaired.
         if texts and not any(map(_awaits_repair, parts)):
             (text,) = yield from self._summariser.summarise([texts], merging=True)
-            if text is None and self._summariser.working:
+            if text is None and self._summariser.answered:
                 attempts = 1 + max((summary.attempts for summary in self._dropped), default=0)
         merged = Summary(
             parts[0].start,

@@ -42,7 +42,7 @@ class Summariser:
         self._counter = counter if model is None else counter.for_model(model)
         self._settings = settings
         self._length = length
-        self._answered = False
+        self.answered = False
         self.available = model is not None
         # With no profile to go by, the model is taken to read what the agent's model reads.
         reads = min(input_limit(model) or limit, _MOST_WINDOWS_A_PIECE * limit)
@@ -54,7 +54,11 @@ class Summariser:
     @property
     def working(self) -> bool:
         """Whether the model has given a usable answer, and has not failed."""
-        return self._answered and self.available
+        return self.answered and self.available
+
+    def resume(self) -> None:
+        """Call the model again, since its failure was down to the text that it was given."""
+        self.available = self._model is not None
 
     def count(self, text: str) -> int:
         return self._counter.text(text)
@@ -108,7 +112,7 @@ class Summariser:
         elif self.count(summary) > self._length.most:
             problem = f"wrote more than {self._length.most} tokens"
         else:
-            self._answered = True
+            self.answered = True
             return summary
         logger.warning("The summariser %s. An extractive summary stands in for now.", problem)
         return None

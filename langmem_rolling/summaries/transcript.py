@@ -52,15 +52,18 @@ def spoken(records: Iterable[Record]) -> list[tuple[str, str]]:
 
 
 def batches(items: Sequence[T], sizes: Iterable[int], room: int) -> list[list[T]]:
-    """Group items in order, so that no group passes `room` unless it is one item."""
+    """Group items in order, so that no group passes `room` unless one item does.
+
+    Such an item is split later anyway, so its small neighbours share its group.
+    """
     groups: list[list[T]] = []
     used = 0
     for item, size in zip(items, sizes, strict=True):
-        if not groups or used + size > room:
+        if not groups or (used + size > room and size <= room):
             groups.append([])
             used = 0
         groups[-1].append(item)
-        used += size
+        used = used + size if size <= room else (used + size) % room
     return groups
 
 

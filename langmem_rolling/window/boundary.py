@@ -10,9 +10,12 @@ _WORTHWHILE = 0.15
 
 
 def boundary(
-    steps: Sequence[Step], covered: int, keep_last: int, budget: Budget, overflowing: bool
+    steps: Sequence[Step], covered: int, keep_last: int, budget: Budget, excess: int
 ) -> int:
-    """Return the position from which messages stay verbatim. `covered` means that all do."""
+    """Return the position from which messages stay verbatim. `covered` means that all do.
+
+    `excess` is by how many tokens the window passes its limit.
+    """
     recent = [step for step in steps if _position(step) >= covered]
     if not recent:
         return covered
@@ -28,6 +31,7 @@ def boundary(
 
     least = [sum(min(slot.size, budget.least_message) for slot in step) for step in recent]
     needed = sum(least[start:]) + budget.least_message
+    crowded = sum(least) + budget.least_message > budget.room - budget.least_notes
     if needed > budget.room - budget.least_notes:
         while start < len(recent) - 1 and needed > budget.room // 2:
             needed -= least[start]
@@ -37,7 +41,8 @@ def boundary(
     freed = size_of(
         step for at, step in enumerate(recent[:start]) if at != opening and not is_pinned_step(step)
     )
-    if freed < (1 if overflowing else _WORTHWHILE * budget.room):
+    urgent = excess > 0 and (crowded or freed >= excess)
+    if freed < (1 if urgent else _WORTHWHILE * budget.room):
         return covered
     # A result that has no call is a step of its own, but may stand among another step's results.
     return min(_position(step) for step in recent[start:])

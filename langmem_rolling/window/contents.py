@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 from langchain_core.messages import BaseMessage
@@ -13,6 +14,7 @@ from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries.tiling import covered
+from langmem_rolling.window.steps import has_thinking
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,21 @@ class Contents:
     carried: list[Record]
     """What stays though it is summarised: pins, and the request that `recent` answers."""
     recent: list[Record]
+    listed: frozenset[int] = frozenset()
+    """The row ids of the list that the window is for."""
 
-    @property
+    @cached_property
     def kept(self) -> list[Record]:
-        return self.carried + self.recent
+        """What the window shows. Of turns that overlap, each must end with its own request."""
+        records = self.carried + self.recent
+        own = [
+            at
+            for at, record in enumerate(records)
+            if record.id in self.listed and role_of(record.message) == "user"
+        ]
+        if not own:
+            return records
+        return records[: own[-1]] + [r for r in records[own[-1] :] if r.id in self.listed]
 
     @property
     def request(self) -> Record | None:
@@ -38,7 +51,10 @@ class Contents:
 
 
 def load(
-    session: Session, thread: Thread, at_hand: Mapping[int, BaseMessage] | None = None
+    session: Session,
+    thread: Thread,
+    at_hand: Mapping[int, BaseMessage] | None = None,
+    listed: frozenset[int] = frozenset(),
 ) -> Contents:
     """Read a window's contents. The cost follows the window, not the thread."""
     shown = summaries.shown(session, thread)
@@ -46,7 +62,7 @@ def load(
     recent = messages.branch(session, thread, start, at_hand=at_hand)
     if not start:
         prompt = list(takewhile(lambda record: role_of(record.message) == "system", recent))
-        return Contents(thread, prompt, shown, [], recent[len(prompt) :])
+        return Contents(thread, prompt, shown, [], recent[len(prompt) :], listed)
 
     spoken = messages.nearest(session, thread, ("user", "assistant", "tool"), 0, back=False)
     prompt = messages.branch(session, thread, 0, min(spoken, start), at_hand) if spoken else []
@@ -59,14 +75,21 @@ def load(
     if not recent or role_of(recent[0].message) != "user":
         opening = messages.nearest(session, thread, ("user",), start - 1, back=True)
         if opening is not None:
-            carried[opening] = messages.branch(session, thread, opening, opening + 1, at_hand)[0]
-    return Contents(thread, prompt, shown, [carried[at] for at in sorted(carried)], recent)
+            request, *reply = messages.branch(session, thread, opening, opening + 2, at_hand)
+            # Claude's running turn must open with its thinking, which is in its first step.
+            is_running = all(role_of(record.message) != "user" for record in recent)
+            thinks = reply and is_running and has_thinking(reply[0].message)
+            step = _step_around(session, thread, reply[0]) if thinks else []
+            carried |= {r.position: r for r in [request, *step] if r.position < start}
+    return Contents(thread, prompt, shown, [carried[at] for at in sorted(carried)], recent, listed)
 
 
-def reload(session: Session, thread: Thread, at_hand: Mapping[int, BaseMessage]) -> Contents:
+def reload(session: Session, old: Contents, at_hand: Mapping[int, BaseMessage]) -> Contents:
     """Read a window's contents again, after a wait in which the thread may have changed."""
-    current = threads.get(session, thread.id)
-    return load(session, current, at_hand if current.epoch == thread.epoch else None)
+    current = threads.get(session, old.thread.id)
+    return load(
+        session, current, at_hand if current.epoch == old.thread.epoch else None, old.listed
+    )
 
 
 def _step_around(session: Session, thread: Thread, record: Record) -> list[Record]:

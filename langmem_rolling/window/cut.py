@@ -11,7 +11,7 @@ from langmem_rolling.messages.text import (
     to_json,
     tool_calls_of,
 )
-from langmem_rolling.window.steps import Slot, with_calls
+from langmem_rolling.window.steps import Slot, unpaired, with_calls
 from langmem_rolling.window.tokens import Counter
 
 
@@ -73,7 +73,8 @@ def _shortened(
 def _uncuttable_blocks(message: BaseMessage) -> list[dict[str, Any]]:
     """An image, or signed reasoning, is sent whole or not at all."""
     kinds = MEDIA_BLOCKS | REASONING_BLOCKS
-    return [b for b in message.content if isinstance(b, dict) and b.get("type") in kinds]
+    blocks = unpaired(list(message.content))
+    return [b for b in blocks if isinstance(b, dict) and b.get("type") in kinds]
 
 
 def _arguments(arguments: Any, tokens: int, counter: Counter, where: str) -> Any:

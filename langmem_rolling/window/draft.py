@@ -13,7 +13,7 @@ from langmem_rolling.window.budget import COMPRESS_AHEAD_AT, COMPRESS_AT, Budget
 from langmem_rolling.window.contents import Contents
 from langmem_rolling.window.fit import opened
 from langmem_rolling.window.notes import Notes
-from langmem_rolling.window.steps import Step, arrange, sendable, size_of
+from langmem_rolling.window.steps import ERASED, Slot, Step, arrange, sendable, size_of
 from langmem_rolling.window.tokens import REPLY_PRIMING, Counter
 
 
@@ -31,6 +31,7 @@ class Frame:
     """Messages that are sent in this call only, and not archived."""
     addressable: bool = True
     """Whether there is an archive to point into."""
+    reserved: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Draft:
     def budget(self) -> Budget:
         frame = self.frame
         fixed = REPLY_PRIMING + sum(map(frame.counter.message, [*self.prompt, *frame.passing]))
+        fixed += frame.reserved
         recall = frame.settings.recall_budget(frame.limit)
         return Budget(frame.limit, fixed, frame.counter.schemas(frame.schemas), recall)
 
@@ -61,7 +63,10 @@ class Draft:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return arrange(self.contents.kept, self.frame.counter.message)
+        count = self.frame.counter.message
+        if not self.contents.kept and self.contents.thread.length > len(self.contents.prompt):
+            return [[Slot(ERASED, count(ERASED), None)]]
+        return arrange(self.contents.kept, count)
 
     @cached_property
     def tokens(self) -> int:

@@ -16,8 +16,11 @@ from langmem_rolling.messages.text import (
 )
 from langmem_rolling.storage.messages import Record
 
-OPENING = as_ours(HumanMessage("(The conversation so far.)"))
+OPENING = as_ours(HumanMessage("(The conversation so far.)", id=None))
 """Stands first where the assistant would: providers want a user message there."""
+
+ERASED = as_ours(HumanMessage("(The conversation so far was erased.)", id=None))
+"""Stands alone when a thread is erased in mid-turn."""
 
 _NO_RESULT = "This call was not completed, and has no result."
 
@@ -93,6 +96,7 @@ def with_calls(message: AIMessage, calls: Mapping[int, dict[str, Any]]) -> AIMes
             or renamed.get(key := block.get("call_id", block.get("id")))
             == next((call for call in old if call["id"] == key), False)
         ]
+        content = content if len(content) == len(message.content) else unpaired(content)
     extras = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
     return message.model_copy(
         update={
@@ -157,7 +161,9 @@ def _tool_step(
                 answer = answer.model_copy(update={"tool_call_id": call["id"]})
             answers.append(_slot(result, answer, count))
         else:
-            answer = as_ours(ToolMessage(_NO_RESULT, tool_call_id=call["id"], status="error"))
+            answer = as_ours(
+                ToolMessage(_NO_RESULT, tool_call_id=call["id"], status="error", id=None)
+            )
             answers.append(Slot(answer, count(answer), None))
     if calls != old and isinstance(reply, AIMessage):
         reply = with_calls(reply, dict(enumerate(calls)))
@@ -176,6 +182,23 @@ def _unique(call_id: str | None, used: set[str]) -> str:
         unique = f"{(call_id or 'call')[:32]}_{suffix}"
     used.add(unique)
     return unique
+
+
+def has_thinking(reply: BaseMessage) -> bool:
+    return _without_thinking(reply) is not reply
+
+
+def unpaired(blocks: list[Any]) -> list[Any]:
+    """OpenAI takes a reasoning item only with the very items that followed it, and they with it."""
+
+    def is_item(block: Any, prefixes: tuple[str, ...]) -> bool:
+        return isinstance(block, dict) and str(block.get("id")).startswith(prefixes)
+
+    return [
+        {k: v for k, v in block.items() if k != "id"} if is_item(block, ("fc_", "msg_")) else block
+        for block in blocks
+        if not is_item(block, ("rs_",))
+    ]
 
 
 def _without_thinking(reply: BaseMessage) -> BaseMessage:

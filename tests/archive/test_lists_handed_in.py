@@ -157,3 +157,25 @@ def test_a_thread_has_one_owner(memory):
         memory.prepare("Hi", thread_id="t", user_id="eve")
     memory.add("Bye", thread_id="t")
     assert contents(memory.history("t")) == ["I keep bees", "Hello", "Bye"]
+
+
+def test_a_greeting_sent_before_each_request_abandons_nothing(memory):
+    hello = AIMessage("Hi! How can I help?")
+    for n in range(3):
+        memory.prepare([hello, turn(n)[0]], **HERE)
+        memory.add(turn(n)[1], **HERE)
+    assert memory.history("t") == [hello, *chat(3)]
+
+
+def test_an_exchange_that_recurs_and_a_stock_reply_are_new(memory):
+    said = []
+    for question, answer in [("status?", "Good."), ("and?", "Noted."), ("so?", "Noted.")] * 2:
+        said += [question, answer]
+        memory.prepare([HumanMessage(question), AIMessage(answer)], **HERE)
+    assert contents(memory.history("t")) == said
+
+
+def test_add_pins_a_message_that_it_knows(memory):
+    memory.add(chat(30), **HERE)
+    memory.add(pin(turn(1)[0]), **HERE)
+    assert pin(turn(1)[0]) in memory.prepare(thread_id="t").messages

@@ -8,9 +8,10 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langmem_rolling import Erased, InvalidInputError, RollingMemory, pin
+from langmem_rolling import Erased, InvalidInputError, OwnershipError, RollingMemory, pin
 from langmem_rolling.storage.connect import is_postgres
 from tests.support.chats import chat, config, contents, play
 from tests.support.memories import fact_reader, is_fact_request, marker_summary, summariser
@@ -244,3 +245,59 @@ def test_what_our_tools_quoted_is_erased_with_it(open_memory, database, target):
     assert SECRET in state["messages"][2].text
     assert memory.forget(**target).messages == 2
     assert SECRET.encode() not in stored_bytes(database)
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_a_reply_that_was_not_yet_archived_goes_with_its_user(memory, database, ids):
+    messages = chat(2, ids=ids)
+    messages[1].content = f"You said {SECRET}"
+    memory.prepare(messages[:1], **HERE)
+    memory.forget(user_id="ming")
+    for stop in (3, 4):
+        assert memory.prepare(messages[:stop], **HERE).messages == messages[2:stop]
+    assert SECRET.encode() not in stored_bytes(database)
+
+
+def test_a_turn_that_erases_its_own_user_ends_with_a_valid_window(memory):
+    @tool
+    def erase_me() -> str:
+        """Erase the user."""
+        return str(memory.forget(user_id="ming"))
+
+    replies = iter([calling("erase_me", "c"), "Done."])
+    model = ScriptedModel(reply=lambda _: next(replies))
+    agent = create_agent(model, [erase_me], middleware=[memory.middleware()])
+    agent.invoke({"messages": f"Forget my {SECRET}"}, config())
+    assert contents(model.calls[1]) == ["(The conversation so far was erased.)"]
+    assert memory.history("t") == []
+
+
+def test_an_erased_thread_keeps_its_owner_unless_another_takes_its_id_at_once(memory):
+    for thread in ("t", "free"):
+        memory.add("Old", thread_id=thread, user_id="ming")
+        memory.forget(thread_id=thread)
+    memory.add("Still mine", thread_id="t")
+    memory.add("Now hers", thread_id="free", user_id="eve")
+    with pytest.raises(OwnershipError):
+        memory.add("Hi", thread_id="t", user_id="eve")
+    assert memory.forget(user_id="ming").messages == 1
+    assert contents(memory.history("free")) == ["Now hers"]
+
+
+def test_a_fact_that_the_agent_stated_goes_from_its_call_too(open_memory, database):
+    memory = open_memory(max_tokens=4_000)
+    replies = iter([calling("remember_fact", "c", fact=f"Plays the {SECRET}."), "Done."])
+    model = ScriptedModel(reply=lambda _: next(replies))
+    options = {"middleware": [memory.middleware()], "checkpointer": memory.checkpointer()}
+    create_agent(model, memory.tools(), **options).invoke({"messages": "Keep that"}, config())
+    memory.forget(fact_id=memory.facts("ming")[0].id)
+    assert SECRET.encode() not in stored_bytes(database)
+    assert contents(memory.history("t")) == ["Keep that", "Done."]
+
+
+def test_a_forgotten_fact_is_not_learnt_from_a_copy_on_a_new_branch(open_memory):
+    memory, messages = open_memory(fact_reader(RULES)), conversation()[:4]
+    memory.prepare(messages, **HERE)
+    memory.forget(fact_id=memory.learn("ming")[0].id)
+    memory.prepare([messages[0], AIMessage("Edited"), *messages[2:]], **HERE)
+    assert memory.learn("ming") == []

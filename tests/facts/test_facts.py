@@ -216,5 +216,22 @@ async def test_an_agent_remembers_and_forgets_for_the_user_of_its_run_only(open_
     assert texts([fact, *fact.history]) == ["Keeps sheep.", "Keeps goats."]
     assert "Nothing was erased" in await use("forget_fact", fact=secret.id)
     assert fact.id in await use("forget_fact", fact="the sheep")
-    assert await use("forget_fact", fact=fact.id) == "Forgotten."
+    assert "The fact is erased" in await use("forget_fact", fact=fact.id)
     assert (memory.facts("ming"), memory.facts("eve")) == ([], [secret])
+
+
+def test_a_message_that_is_always_refused_holds_up_no_other(open_memory, reader):
+    def reply(prompt):
+        if "forbidden" in prompt[-1].text:
+            raise ValueError("content filter")
+        return reader.reply(prompt)
+
+    memory = open_memory(ScriptedModel(reply=reply))
+    for text in ("I love tea", "forbidden", "I live in Paris"):
+        say(memory, text)
+    for _ in range(12):
+        memory.learn("ming")
+    assert sorted(texts(memory.facts("ming"))) == [
+        "The user likes tea.",
+        "The user lives in Paris.",
+    ]

@@ -4,17 +4,22 @@ from dataclasses import dataclass
 
 import pytest
 from deepagents import create_deep_agent
+from deepagents.backends.utils import create_file_data
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
     HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
     PIIMiddleware,
     wrap_model_call,
 )
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -152,7 +157,7 @@ def test_what_is_redacted_is_never_archived(tmp_path):
         assert not any(b"@example.com" in path.read_bytes() for path in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("tool_node", ["tools", "run_tools"])
+@pytest.mark.parametrize("tool_node", ["tools", "execute"])
 def test_a_sub_agent_leaves_its_parents_thread_intact(memory, tool_node):
     inner = ScriptedModel(reply=lambda _: "Zebras are striped")
     helper = create_agent(inner, middleware=[memory.middleware()])
@@ -195,10 +200,13 @@ async def test_turns_that_overlap_on_one_thread_lose_nothing(memory):
     def reply(messages):
         return "Done." if messages[-1].type == "tool" else calling("fetch", "c", size=1)
 
-    agent = agent_of(memory, ScriptedModel(reply=reply, delay=0.02), [fetch], checkpointer=None)
+    model = ScriptedModel(reply=reply, delay=0.02)
+    agent = agent_of(memory, model, [fetch], checkpointer=None)
     runs = [agent.ainvoke({"messages": f"Task {n}"}, config()) for n in range(4)]
     said = [message.id for state in await asyncio.gather(*runs) for message in state["messages"]]
     assert sorted(message.id for message in memory.history("t")) == sorted(said)
+    answering = sorted(call[-3].text[-6:] for call in model.calls if call[-1].type == "tool")
+    assert answering == [f"Task {n}" for n in range(4)]
 
 
 def test_what_other_middleware_slips_in_is_sent_but_not_archived(memory):
@@ -252,6 +260,11 @@ def test_an_overflow_shrinks_the_window_and_is_not_met_again_at_once(memory):
     assert len(model.calls) == 2
     agent.invoke({"messages": "word " * 40}, config())
     assert len(model.calls) == 3
+    roomy = ScriptedModel()
+    agent_of(memory, roomy).invoke({"messages": chat(10)[:-1]}, config("another"))
+    assert roomy.calls[0][:-1] == chat(9)
+    with pytest.raises(ContextOverflowError):
+        agent_of(memory, model, system_prompt="rule" * 600).invoke({"messages": "Hi"}, config("b"))
 
 
 def test_the_count_is_corrected_by_reported_usage(memory):
@@ -294,3 +307,85 @@ async def test_a_compaction_is_announced_on_the_custom_stream(open_memory):
     assert start == {**expected, "phase": "start"}
     assert end == {**expected, "phase": "end", "tokens_after": end["tokens_after"]}
     assert end["tokens_after"] < 300 < 800 < before
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_what_a_deep_agent_adds_after_us_is_made_room_for(open_memory, asynchronous):
+    memory, model = open_memory(max_tokens=9_000), ScriptedModel(limit=9_000)
+    agent = create_deep_agent(
+        model,
+        memory=["/AGENTS.md"],
+        middleware=[memory.middleware(), ModelRetryMiddleware(initial_delay=0)],
+    )
+    files = {"/AGENTS.md": create_file_data("house rule " * 700)}
+    for question in chat(6, words=700)[::2]:
+        given = {"messages": question, "files": files}
+        state = (
+            await agent.ainvoke(given, config()) if asynchronous else agent.invoke(given, config())
+        )
+        assert state["messages"][-1].text == "Noted."
+    assert "house rule" in model.calls[-1][0].text
+    assert len(model.calls) == 6
+
+
+def test_an_edit_for_one_call_is_sent_and_revises_nothing(memory):
+    clear = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=1)])
+    model = scripted(*(calling("fetch", f"c{n}", size=5) for n in range(3)))
+    state = agent_of(memory, model, [fetch], [clear]).invoke({"messages": "Go"}, config())
+    assert text_of(model.calls[-1]).count("[cleared]") == 2
+    assert memory.history("t") == state["messages"]
+
+
+def test_what_is_redacted_for_each_call_is_never_archived(memory):
+    @wrap_model_call
+    def hide(request, handler):
+        hidden = [
+            message.model_copy(update={"content": message.text.replace("4417", "****")})
+            for message in request.messages
+        ]
+        return handler(request.override(messages=hidden))
+
+    model = ScriptedModel()
+    agent = agent_of(memory, model, before=[hide], checkpointer=memory.checkpointer())
+    for text in ("PIN 4417", "Thanks"):
+        agent.invoke({"messages": text}, config())
+    assert (
+        contents(model.calls[1])
+        == contents(memory.history("t"))[:3]
+        == ["PIN ****", "Noted.", "Thanks"]
+    )
+
+
+def test_clearing_the_state_is_no_erasure(memory):
+    agent = agent_of(memory, ScriptedModel())
+    agent.invoke({"messages": "One"}, config())
+    cleared = agent.update_state(config(), {"messages": RemoveMessage(REMOVE_ALL_MESSAGES)})
+    agent.invoke({"messages": "Two"}, cleared)
+    assert contents(memory.history("t")) == ["One", "Noted.", "Two", "Noted."]
+
+
+def test_a_sub_agent_with_a_thread_of_its_own_keeps_it(memory):
+    helper = create_agent(ScriptedModel(), middleware=[memory.middleware()])
+
+    @tool
+    def research() -> str:
+        """Ask a sub-agent."""
+        return helper.invoke({"messages": "Study"}, config("side"))["messages"][-1].text
+
+    agent_of(memory, scripted(calling("research", "c")), [research]).invoke(
+        {"messages": "Go"}, config()
+    )
+    assert contents(memory.history("side")) == ["Study", "Noted."]
+    assert len(memory.history("t")) == 4
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_what_is_added_to_a_live_thread_stays_in_it(memory, ours):
+    model = ScriptedModel()
+    agent = agent_of(memory, model, checkpointer=memory.checkpointer() if ours else InMemorySaver())
+    agent.invoke({"messages": "One"}, config())
+    memory.add(AIMessage("A colleague called back"), thread_id="t")
+    for text in ("Two", "Three"):
+        agent.invoke({"messages": text}, config())
+    said = ["One", "Noted.", "A colleague called back", "Two", "Noted.", "Three"]
+    assert contents(model.calls[-1]) == contents(memory.history("t"))[:-1] == said

@@ -82,8 +82,9 @@ def test_a_failing_summariser_fails_no_turn_and_is_made_up_for(open_memory, capl
     assert context.summary.startswith("SUMMARY q0x")
 
 
-def test_a_stretch_that_the_model_always_refuses_is_given_up(open_memory):
-    model = summariser(lambda prompt: "" if "question q0x" in text_of(prompt) else "SUMMARY")
+@pytest.mark.parametrize("refuse", [lambda: "", lambda: 1 / 0], ids=["silently", "raising"])
+def test_a_stretch_that_the_model_always_refuses_is_given_up(open_memory, refuse):
+    model = summariser(lambda prompt: refuse() if "question q0x" in text_of(prompt) else "SUMMARY")
     play(open_memory(model), chat(120))
     assert read_by(model).count("q0x") == 4
 

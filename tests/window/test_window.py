@@ -148,3 +148,33 @@ def test_the_limit_is_lowered_to_the_models_own(open_memory):
         assert (
             tokens_of(window(open_memory(model, max_tokens=wanted), ["word " * 9_000], 700)) > 500
         )
+
+
+def test_a_pin_past_the_limit_does_not_compact_every_turn(open_memory):
+    model = summariser()
+    memory, messages = open_memory(model), [pin("rule " * 2_000), *chat(21, words=2)[1:]]
+    play(memory, messages[:6])
+    paid = len(model.calls)
+    for stop in range(7, 42, 2):
+        window(memory, messages[:stop])
+    assert len(model.calls) - paid <= 8
+
+
+def test_a_long_loop_keeps_the_step_that_holds_its_thinking(memory):
+    thought = {"type": "thinking", "thinking": "hm", "signature": "s"}
+    steps = [
+        [calling("f", f"c{n}"), ToolMessage("x " * 150, tool_call_id=f"c{n}")] for n in range(20)
+    ]
+    steps[0][0].content = [thought]
+    messages = window(memory, ["Go", *(message for step in steps for message in step)])
+    assert messages[2:] == steps[0] + steps[-2] + steps[-1]
+
+
+def test_a_reasoning_item_never_outlives_the_items_that_followed_it(memory):
+    arguments = {"text": "line " * 9_000}
+    blocks = [
+        {"type": "reasoning", "id": "rs_1", "summary": []},
+        {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "f", "arguments": "{}"},
+    ]
+    reply = AIMessage(blocks, tool_calls=[{"id": "c", "name": "f", "args": arguments}])
+    assert "rs_1" not in repr(window(memory, ["Go", reply, ToolMessage("ok", tool_call_id="c")]))

@@ -1,5 +1,6 @@
 """The first node: stores what is new, before anything can be left out of a window."""
 
+import logging
 from dataclasses import replace
 
 from langmem_rolling.archive import scratch as scratches
@@ -16,12 +17,16 @@ from langmem_rolling.parts import Parts
 from langmem_rolling.window import contents
 from langmem_rolling.window.draft import Draft, Frame
 
+logger = logging.getLogger(__name__)
+
 
 def archive(state: State, parts: Parts) -> Flow[State]:
     """Store the list's new messages, and read the thread's window as it then stands."""
     request: Request = state.get("memory_request") or _request(state)
     limit = request.limit or parts.limit(request.model)
     scratch = None if request.thread_id else parts.scratches.borrow(request.messages)
+    if scratch and request.user_id and len(scratch.digests) <= 1:
+        logger.warning("This run has a user_id but no thread_id, so nothing of it is remembered.")
     database = scratch.database if scratch else parts.database
     times = [parts.settings.now()] * len(request.messages)
     with database.write() as session:
@@ -31,14 +36,21 @@ def archive(state: State, parts: Parts) -> Flow[State]:
             thread = open_thread(session, scratches.THREAD, None)
         keep_last = parts.settings.keep_last
         stored = take(session, thread, request.messages, times, keep_last, request.intent)
-        loaded = contents.load(session, stored.thread, stored.at_hand)
+        loaded = contents.load(session, stored.thread, stored.at_hand, stored.listed)
         ever, facts = standing.held(session, stored.thread) if thread.user_id else (True, [])
 
     given = [message.content for message in request.system]
     prompt = [*request.system, *(m for m in stored.prompt if m.content not in given)]
     counter = parts.counter.for_model(request.model) if request.model else parts.counter
     frame = Frame(
-        parts.settings, counter, limit, prompt, request.schemas, request.passing, not scratch
+        parts.settings,
+        counter,
+        limit,
+        prompt,
+        request.schemas,
+        request.passing,
+        addressable=not scratch,
+        reserved=request.reserved,
     )
     if scratch and not prompt:
         # The prompt that is stored there came with another call.
@@ -51,6 +63,8 @@ def archive(state: State, parts: Parts) -> Flow[State]:
 
 def _request(state: State) -> Request:
     caller = running_caller()
+    # This node is one level deeper than the graph that the caller made a node of.
+    caller = replace(caller, namespace=caller.namespace.rpartition("|")[0])
     thread_id = optional_id("thread_id", state.get("thread_id"))
     messages = state.get("messages")
     return Request(

@@ -46,8 +46,8 @@ def summarize_and_trim(state: State, parts: Parts) -> Flow[State]:
 def _stretch(draft: Draft) -> list[Record]:
     """Return the messages that leave the window."""
     start = covered(draft.contents.summaries)
-    overflowing = draft.tokens > draft.budget.limit
-    stop = boundary(draft.steps, start, draft.frame.settings.keep_last, draft.budget, overflowing)
+    excess = draft.tokens - draft.budget.limit
+    stop = boundary(draft.steps, start, draft.frame.settings.keep_last, draft.budget, excess)
     records = [*draft.contents.prompt, *draft.contents.recent]
     return [record for record in records if start <= record.position < stop]
 

@@ -18,6 +18,8 @@ CREATE TABLE memory_threads (
     length BIGINT NOT NULL DEFAULT 0,
     -- Where the latest list that shared nothing with the thread began.
     opened_at BIGINT NOT NULL DEFAULT 0,
+    -- The newest message that came in a list, and not by `add`.
+    listed BIGINT,
     -- Rises whenever the branch changes other than by growing.
     epoch BIGINT NOT NULL DEFAULT 0,
     UNIQUE (name, chain)
