@@ -8,8 +8,8 @@ import argparse
 import json
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -159,7 +159,7 @@ def measure(name: str, turns: list[tuple[str, str]], options: argparse.Namespace
             **more,
         )
 
-    started, spending, stage = time.monotonic(), Spending(), Stage()
+    spending, stage = Spending(), Stage()
     writer = chat(options.limit // 3, callbacks=[spending])
     right = shown = 0
     with MEMORIES[name](writer, options.limit) as middleware:
@@ -183,7 +183,6 @@ def measure(name: str, turns: list[tuple[str, str]], options: argparse.Namespace
         print(*(f"  last window: {message.text}" for message in stage.windows[-1]), sep="\n")
     figures = [right, shown, max(map(tokens, stage.windows)), len(spending.answers)]
     figures += [spending.total("input_tokens"), spending.total("output_tokens")]
-    figures += [round(time.monotonic() - started)]
     return f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |"
 
 
@@ -195,6 +194,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=1_200, help="the window, in tokens")
     parser.add_argument("--history", type=int, default=1, help="which line of the file to replay")
     parser.add_argument("--only", action="append", choices=MEMORIES)
+    parser.add_argument("--jobs", type=int, default=1, help="how many memories to run at once")
     parser.add_argument("--show", action="store_true", help="print answers, summaries and facts")
     options = parser.parse_args()
 
@@ -203,10 +203,11 @@ def main() -> None:
     print(f"{options.model}: {len(turns)} turns, {size:,} tokens, limit {options.limit:,}\n")
     print(
         f"| memory | right answers of {len(DETAILS)} | detail in the window | largest window "
-        "| memory's calls | tokens read | tokens written | seconds |\n| --- |" + " ---: |" * 7
+        "| memory's calls | tokens read | tokens written |\n| --- |" + " ---: |" * 6
     )
-    for name in options.only or MEMORIES:
-        print(measure(name, turns, options), flush=True)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for row in pool.map(lambda name: measure(name, turns, options), options.only or MEMORIES):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":
