@@ -45,8 +45,7 @@ def place(session: Session, thread: Thread, items: list[Item], intent: Intent) -
         return Placement(links, matches, thread.head, matches[-1].at + 1)
 
     last = matches[-1]
-    head: int | None = last.link.id
-    first_new = last.at + 1
+    head, first_new = last.link.id, last.at + 1
     # New content under a known id, with what followed it left out, is an edit and not a revision.
     while head != thread.head and matches and is_revision(items[matches[-1].at], matches[-1].link):
         last = matches.pop()
