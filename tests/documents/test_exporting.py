@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from pypdf import PdfReader
@@ -191,10 +191,16 @@ STEPS = st.lists(
 
 
 @settings(max_examples=15)
+@example([("say", 0, False), ("rewind", 0, True), ("forget", 1, True)])
+@example(
+    [("say", 6, True), ("say", 6, False), ("say", 8, True), ("forget", 3, True), ("say", 1, True)]
+)
 @given(STEPS)
 def test_any_history_survives_the_round_trip(tmp_path, steps):
     with opened() as memory, opened() as copy:
-        memory.add(turns("Hi", "Hello"), thread_id="t", user_id="ming")
+        memory.add(
+            [HumanMessage("Hi", id=None), AIMessage("Hello", id="a")], thread_id="t", user_id="ming"
+        )
         for number, (step, at, with_ids) in enumerate(steps):
             past = memory.history("t")
             chosen = past[at % len(past)]

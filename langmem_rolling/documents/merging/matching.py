@@ -21,6 +21,7 @@ class Matcher:
         self._erased: dict[int, list[Link]] = defaultdict(list)
         self._aside: set[tuple[int | None, int]] = set()
         self._digests: set[int] = set()
+        elders: dict[int | None, int | None] = {}
         for link in sorted(set(links), key=lambda link: (link.position, link.id)):
             if (link.erased, link.active) == (ERASED_WITH_THREAD, ABANDONED):
                 # The thread was forgotten, and has been restored since.
@@ -30,6 +31,12 @@ class Matcher:
                 self._aside.add((link.id_hash, link.digest))
                 continue
             self._children[link.parent].append(link)
+            # Our export closes up what was erased.
+            elder = elders.get(link.parent, link.parent)
+            if link.erased:
+                elders[link.id] = elder
+            elif elder != link.parent:
+                self._children[elder].append(link)
             if link.id_hash is not None:
                 self._by_id[link.id_hash].append(link)
             elif link.erased:

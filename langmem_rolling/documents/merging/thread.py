@@ -160,7 +160,10 @@ class ThreadMerge:
 
     def _take_summaries(self, session: Session, found: Sequence[Summary]) -> None:
         """Add those that are true of the archive. Compaction writes any other afresh."""
-        stored = {(s.start, s.last_message, s.level) for s in summaries.every(session, self.thread)}
+        known = summaries.every(session, self.thread)
+        stored = {(s.start, s.last_message, s.level) for s in known}
+        # An export closes up what was erased, which moves the ends of a summary.
+        written = {(s.created_at, s.text) for s in known}
         stale = sorted(self._stale)
         shown = summaries.shown(session, self.thread)
         candidates = list(shown)
@@ -170,6 +173,7 @@ class ThreadMerge:
                 last is None
                 or not summary.start < summary.stop == last.position + 1
                 or (summary.start, last.id, summary.level) in stored
+                or (summary.created_at, summary.text) in written
                 or bisect_left(stale, summary.start) < bisect_left(stale, summary.stop)
             ):
                 continue
