@@ -32,6 +32,8 @@ class Request:
     intent: Intent = "unknown"
     reserved: int = 0
     """Tokens that will be added to the window after it is made."""
+    flush: bool = True
+    """False where a later write of the same turn will flush the archive to disk."""
     emit: Emit | None = None
     """Writes to the custom stream of the caller's graph."""
 

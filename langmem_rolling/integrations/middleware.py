@@ -22,7 +22,7 @@ from langmem_rolling.graph.builder import Graph
 from langmem_rolling.graph.caller import Caller, identify
 from langmem_rolling.graph.request import Request
 from langmem_rolling.graph.run import prepare
-from langmem_rolling.integrations.checkpointer.progress import intent_of
+from langmem_rolling.integrations.checkpointer.progress import intent_of, will_flush
 from langmem_rolling.integrations.model_call import ModelCall, size_of
 from langmem_rolling.integrations.watch import OutgrownError, watched
 from langmem_rolling.messages.text import role_of
@@ -92,6 +92,7 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             asked.model,
             calibration.lowered(limit),
             intent=self._intent(caller, model_call.conversation, config),
+            flush=False,
         )
         refusals: list[Exception] = []
         for _ in range(_SHRINKS + _REFITS):
@@ -142,7 +143,8 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             self._steps.put(caller.thread_id, _step_of(config))
         turn = _last_turn(messages)
         ours = [at for at, m in enumerate(turn) if self._unarchived.pop((caller.thread_id, m.id))]
-        with self._parts.database.write() as session:
+        database = self._parts.database
+        with database.write(flush=not will_flush(config, database)) as session:
             thread = open_thread(session, caller.thread_id, caller.user_id, caller.chain)
             finish(session, thread, turn, min(ours, default=None), self._parts.settings.now())
         if self._parts.settings.background:

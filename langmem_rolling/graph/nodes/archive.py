@@ -29,7 +29,7 @@ def archive(state: State, parts: Parts) -> Flow[State]:
         logger.warning("This run has a user_id but no thread_id, so nothing of it is remembered.")
     database = scratch.database if scratch else parts.database
     times = [parts.settings.now()] * len(request.messages)
-    with database.write() as session:
+    with database.write(flush=request.flush) as session:
         if request.thread_id:
             thread = open_thread(session, request.thread_id, request.user_id, request.chain)
         else:

@@ -12,12 +12,14 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 from langgraph.constants import START
 from langgraph.runtime import Runtime
 
-from langmem_rolling.archive.writing import Intent
+from langmem_rolling.archive.placing import Intent
+from langmem_rolling.storage.protocol import Database
 
 _RUNTIME, _TASK_ID, _SENDS = "__pregel_runtime", "__pregel_task_id", "__pregel_tasks"
 _DURABILITY = "__pregel_durability"
 # LangGraph keeps keys with this prefix out of metadata and streams.
 _START = "__pregel_langmem_rolling_start"
+_DATABASE = "__pregel_langmem_rolling_database"
 _EDGE, _JOIN = "branch:", "join:"
 
 
@@ -53,6 +55,16 @@ def intent_of(config: RunnableConfig, messages: Sequence[BaseMessage]) -> Intent
     if is_rewound:
         return "rewind"
     return "extend" if last and any(m.id == last for m in reversed(messages)) else "unknown"
+
+
+def note_database(config: RunnableConfig, database: Database) -> None:
+    """Note the database in which a run keeps its checkpoints."""
+    config["configurable"][_DATABASE] = database
+
+
+def will_flush(config: RunnableConfig, database: Database) -> bool:
+    """Tell whether the run's last checkpoint will flush what is written to a database now."""
+    return config.get("configurable", {}).get(_DATABASE) is database
 
 
 def is_provisional(config: RunnableConfig) -> bool:

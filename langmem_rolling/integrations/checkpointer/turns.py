@@ -59,6 +59,8 @@ class Turns:
         request, is_run = _request(config), progress.runtime_of(config) is not None
         if is_run:
             progress.note_start(config)
+        if is_run and isinstance(saver, DatabaseSaver):
+            progress.note_database(config, self._parts.database)
         with _sparing_the_turn(request):
             thread = self._thread(request, create=is_run)
             if thread and found and found.checkpoint["channel_versions"]:

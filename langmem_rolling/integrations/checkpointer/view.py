@@ -136,7 +136,7 @@ class Reading:
         """Each archived message's link, by the identity of the state's object."""
         said = list(filter(_is_said, self._messages))
         said = said[len(_prompt(said)) :]
-        items = [Item(id_hash(m), digest_of(m), role_of(m) == "assistant") for m in said]
+        items = list(map(Item.of, said))
         ids = {item.id_hash for item in items if item.id_hash is not None}
         links = stored.links_by(self._session, self._thread, "id_hash", ids)
         known = {link.id_hash for link in links}

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -159,6 +160,24 @@ def test_workers_that_start_together_all_get_their_turns(open_memory, database):
         assert list(pool.map(lambda worker: worker.communicate("\n")[1], workers)) == [""] * 3
     memory = open_memory(database)
     assert [asked_in(memory.history(name)) for name in "abc"] == [list(range(10))] * 3
+
+
+@pytest.mark.parametrize(
+    "make", [lambda memory: memory.checkpointer(), lambda memory: InMemorySaver(), lambda _: None]
+)
+def test_an_agents_turn_is_flushed_by_its_last_write(open_memory, model, monkeypatch, make):
+    memory, flushes = open_memory(), []
+    app = create_agent(model, middleware=[memory.middleware()], checkpointer=make(memory))
+    talk(app, 1)
+    write = memory._parts.database.write
+
+    def noting(flush=True):
+        flushes.append(flush)
+        return write(flush=flush)
+
+    monkeypatch.setattr(memory._parts.database, "write", noting)
+    talk(app, 1, 1, durability="exit" if app.checkpointer else None)
+    assert flushes == [False] * (len(flushes) - 1) + [True] and len(flushes) > 1
 
 
 def test_a_closed_memory_says_so(memory, model):
