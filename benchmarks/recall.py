@@ -57,8 +57,10 @@ def unasked(memory: RollingMemory, history: History) -> list[float]:
     return shares
 
 
-def measure(history: History, embeddings: Remembering, tables: dict[str, Column]) -> None:
-    said, now = history.messages, history.now
+def measure_peers(history: History, embeddings: Remembering, tables: dict[str, Column]) -> None:
+    said = history.messages
+    # The peers have no field for the speaker, whom most questions name.
+    texts = [f"{m['name']}: {m['content']}" if m["name"] else m["content"] for m in said]
     peers = {
         "plain SQLite FTS5": recall_peers.fts5,
         "LangGraph's store": recall_peers.langgraph_store,
@@ -66,11 +68,15 @@ def measure(history: History, embeddings: Remembering, tables: dict[str, Column]
     if find_spec("mem0"):
         peers["Mem0"] = recall_peers.mem0
     for name, peer in peers.items():
-        with peer([message["content"] for message in said], embeddings) as search:
+        with peer(texts, embeddings) as search:
             tables["R@10"][name] += [
                 share(q, (said[at]["id"] for at in search(q["question"])))
                 for q in history.questions
             ]
+
+
+def measure(history: History, embeddings: Remembering, tables: dict[str, Column]) -> None:
+    now = history.now
     options = {
         "ours, no model": None,
         'ours, `"local"`': embeddings,
@@ -104,6 +110,7 @@ def main(folder: str) -> None:
     for name, histories in data_sets(Path(folder)):
         results[name] = defaultdict(lambda: defaultdict(list))
         for history in histories:
+            measure_peers(history, embeddings, results[name])
             measure(history, embeddings, results[name])
     for title, column in next(iter(results.values())).items():
         print(f"## {title}\n")

@@ -1,5 +1,6 @@
 """The peers that recall is measured against, each used as its own documentation shows."""
 
+import logging
 import os
 import re
 import sqlite3
@@ -80,6 +81,7 @@ def mem0(texts: list[str], embeddings: Embeddings) -> Iterator[Search]:
         os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=folder)
         from mem0 import Memory
 
+        logging.getLogger("mem0").setLevel(logging.ERROR)
         store = {"path": folder, "embedding_model_dims": len(embeddings.embed_query("a"))}
         memory = Memory.from_config(
             {
