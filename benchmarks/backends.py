@@ -17,10 +17,10 @@ BACKENDS = ("SQLite", "PostgreSQL")
 @contextmanager
 def own_server(disk: str | None = None) -> Iterator[Server]:
     """Start a PostgreSQL server with its default settings, so that each commit is flushed."""
-    if initdb := shutil.which("initdb"):
-        programs = Path(initdb).parent
-    elif not (url := os.environ.get(SERVER_VARIABLE)) or not (programs := find_programs(url)):
-        sys.exit("This benchmark starts a PostgreSQL server: put its programs (initdb) on PATH.")
+    url, initdb = os.environ.get(SERVER_VARIABLE), shutil.which("initdb")
+    programs = (url and find_programs(url)) or (initdb and Path(initdb).parent)
+    if not programs:
+        sys.exit("This benchmark starts PostgreSQL, with pgvector: put its initdb on PATH.")
     with private_server(programs, disk) as server:
         yield server
 

@@ -15,8 +15,8 @@ class Meter:
 
     def _metered(self, begin):
         @contextmanager
-        def transaction():
-            with begin() as session:
+        def transaction(**options):
+            with begin(**options) as session:
                 if session.dialect == "sqlite":
                     session.connection.set_progress_handler(self._step, 10)
                     yield session

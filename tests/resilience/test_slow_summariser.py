@@ -98,16 +98,15 @@ class AsyncOnly(ScriptedModel):
 
 
 async def test_fifty_conversations_compact_at_once_and_leave_the_event_loop_free(database):
+    def watched(begin):
+        return lambda **options: users.append(threading.get_ident()) or begin(**options)
+
     # Nobody passes the barrier until all fifty summaries are awaited together.
     model, users = AsyncOnly(gate=asyncio.Barrier(50).wait), []
     async with RollingMemory(model, database=database, timeout=PATIENCE, **OPTIONS) as memory:
         opened = memory._parts.database
         agent = create_agent(ScriptedModel(), middleware=[memory.middleware()])
-        for name in ("read", "write"):
-            begin = getattr(opened, name)
-            setattr(
-                opened, name, lambda begin=begin: users.append(threading.get_ident()) or begin()
-            )
+        opened.read, opened.write = watched(opened.read), watched(opened.write)
         said = {"messages": chat(DUE + 2)[:-1]}
         await asyncio.gather(*(agent.ainvoke(said, config(str(n), str(n))) for n in range(50)))
     assert set(stored_summaries(database)) == {"Noted."}

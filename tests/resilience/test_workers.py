@@ -19,6 +19,7 @@ from tests.support.workers import MAX_TOKENS, PROCESSES, Audit, Chat, fresh_text
     [
         ("add", "one thread"),
         ("middleware", "one thread"),
+        ("checkpointer", "one thread"),
         ("checkpointer", "one user"),
     ],
 )
@@ -26,12 +27,6 @@ def test_eight_processes_that_start_at_once_lose_and_double_nothing(database, wa
     ledger = ordeals.crowd(database, way, sharing, processes=8, turns=3)
     assert ledger.errors == []
     assert ledger.audit(database) == Audit(48, lost=0, doubled=0, unfindable=0)
-
-
-def test_runs_that_fork_one_threads_checkpoints_are_all_archived(database):
-    ledger = ordeals.crowd(database, "checkpointer", "one thread", processes=4, turns=3)
-    audit = ledger.audit(database)
-    assert (ledger.errors, audit.acknowledged, audit.lost, audit.doubled) == ([], 24, 0, 0)
 
 
 def _add_known(database, number):

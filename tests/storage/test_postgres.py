@@ -15,6 +15,7 @@ from langmem_rolling.storage import threads
 from langmem_rolling.storage.connect import connect
 from tests.support.postgres import run_sql, scratch_database, with_options
 from tests.support.postgres_server import PASSWORD
+from tests.support.workers import Chat
 
 # Each holds a password that begins with "open" and ends with "sesame".
 WELL_FORMED = [
@@ -143,14 +144,13 @@ def test_a_role_needs_no_right_to_create_once_the_tables_exist(own_server):
         as_worker = with_options(url, user="worker", password="pw")
         with pytest.raises(StorageError, match=r"permission denied.*Grant"):
             connect(as_worker)
-        connect(url).close()
-        run_sql(
-            url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO worker"
-        )
-        with closing(connect(as_worker)) as database:
-            with database.write() as session:
-                assert threads.ensure_scope(session, "ming") == 1
-            database.scrub()
+        with RollingMemory(database=url) as memory:
+            Chat(memory, "checkpointer", "first", "ming").turn()
+        rights = "SELECT, INSERT, UPDATE, DELETE"
+        run_sql(url, f"GRANT {rights} ON ALL TABLES IN SCHEMA public TO worker")
+        with RollingMemory(database=as_worker) as memory:
+            Chat(memory, "checkpointer", "second", "ming").turn()
+            assert memory.forget(user_id="ming").messages == 4
 
 
 def test_writers_of_different_users_do_not_wait_for_each_other(postgres_url):
