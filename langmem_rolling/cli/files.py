@@ -22,9 +22,14 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
     PATH is a ChatGPT or Claude data export (the ZIP, its folder or the JSON), a list of
     OpenAI-format messages, or a .jsonl file from `export`. Only what is new is added.
     """
-    from langmem_rolling.documents.importing import import_file
+    from langmem_rolling.archive.threads import check_id
+    from langmem_rolling.documents.importing import import_file, yields_anything
     from langmem_rolling.flow import run
 
+    check_id("--user", user_id)
+    # A file that gives nothing is still read, for its errors, but must leave no database behind.
+    is_useful = yields_anything(path)
+    database = database if is_useful else ":memory:"
     parts = options.open_memory(database, create=True, embeddings=embeddings)._parts
     with progress_bar("Importing") as progress:
         done = run(
@@ -32,6 +37,8 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
         )
     for skipped in done.skipped:
         warn(f"Skipped {skipped.where}: {skipped.reason}")
+    if done.skipped and not is_useful:
+        raise click.ClickException("Nothing in it could be imported.")
     if as_json:
         say_json(asdict(done))
     else:

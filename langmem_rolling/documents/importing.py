@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from langmem_rolling.archive.threads import check_id
@@ -41,13 +42,24 @@ def import_file(
     except InvalidInputError as error:
         batches.write()
         if kept := batches.report().messages:
+            before = f"{kept:,} messages before that are" if kept > 1 else "message before that is"
             raise InvalidInputError(
-                f"{error} The {kept:,} messages before that are kept, and won't be added twice."
+                f"{error} The {before} kept, and won't be added twice."
             ) from error
         raise
     if batches.scope is not None:
         yield from recall.catch_up(batches.scope)
     return batches.report()
+
+
+def yields_anything(path: str) -> bool:
+    """Tell whether an import would get as far as to write. It reads one conversation at most."""
+    with suppress(InvalidInputError), open_sources(check_path(path)) as sources:
+        for source in sources:
+            with suppress(formats.UnknownFormatError), source.text() as text:
+                if next(formats.read(source.name, text, lambda *_: None), None):
+                    return True
+    return False
 
 
 def _gather(sources: list[Source], batches: Batches) -> Iterator[int]:

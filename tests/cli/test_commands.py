@@ -142,6 +142,21 @@ def test_an_import_that_skips_something_says_so_in_its_exit_code():
     assert result.stderr.startswith("Skipped ")
 
 
+@pytest.mark.parametrize(
+    ("text", "user", "cause"),
+    [
+        ("<html>", "ming", "not valid JSON"),
+        ('{"name": "app"}', "ming", "not a chat export"),
+        ('[{"role": "narrator", "content": "Hi"}]', "ming", "Nothing in it could be imported"),
+        ('[{"role": "user", "content": "Hi"}]', "", "--user must be"),
+    ],
+)
+def test_an_import_that_fails_creates_no_database(database, text, user, cause):
+    Path("export.json").write_text(text)
+    assert cause in command("import", "export.json", "-u", user, database=database, code=1).stderr
+    assert is_vacant(database)
+
+
 @pytest.mark.parametrize("words", [["inspect", "-o"], ["export", "-u", "ming"]], ids=str)
 def test_output_never_replaces_the_database(words):
     fill("memory.txt")

@@ -193,6 +193,14 @@ def test_a_file_that_is_cut_short_keeps_what_was_whole_and_says_so(memory, tmp_p
     assert bring(memory, tmp_path, whole) == Imported(threads=1, messages=2)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_log_that_is_cut_within_a_character_loses_only_its_last_line(memory, tmp_path, encoding):
+    text = as_lines(BIKE) + '{"messages": [{"role": "user", "content": "烏龍'
+    (path := tmp_path / "chats.jsonl").write_bytes(text.encode(encoding)[:-1])
+    imported = memory.import_file(path, user_id="ming")
+    assert (imported.messages, [s.where for s in imported.skipped]) == (2, ["chats.jsonl, line 2"])
+
+
 @pytest.mark.parametrize(
     ("content", "error"),
     [

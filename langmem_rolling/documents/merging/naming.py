@@ -4,6 +4,7 @@ Thread ids are shared by all users, and files reuse ids or have none. So each co
 fixed row of names to try. It takes the first that holds this very conversation, or else a free one.
 """
 
+import re
 from collections.abc import Container, Iterator, Sequence
 from datetime import timedelta
 from itertools import count
@@ -17,13 +18,14 @@ from langmem_rolling.messages.digest import hash_text, id_hash
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import imports, messages, threads
 from langmem_rolling.storage.columns import pack_time
-from langmem_rolling.storage.messages import ASIDE, Link
+from langmem_rolling.storage.messages import ASIDE, ERASED_WITH_THREAD, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
 _NAMELESS = "import"
 _LONGEST_STEM = 100
 _SAME_MOMENT = timedelta(seconds=1)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class _Pair(NamedTuple):
@@ -63,6 +65,8 @@ def choose(
             # Another user's import may take the name at this very moment.
             if (thread := threads.create(session, name, "", scope)).scope == scope:
                 return thread, True
+        elif thread.user_id in (None, user_id) and _is_vacant(session, thread):
+            vacated = vacated or name
         elif thread.scope == scope:
             if not nodes or thread.head is None:
                 return thread, False
@@ -73,8 +77,6 @@ def choose(
             may_be = name not in met or any(node.message.id for node in nodes)
             if key and not akin and may_be and _is_akin(session, thread, nodes, pairs):
                 akin = thread
-        elif thread.user_id is None and not vacated and _is_vacant(session, name):
-            vacated = name
 
 
 def _names(user_id: str, key: str | None, nodes: Sequence[Node]) -> Iterator[str]:
@@ -98,9 +100,13 @@ def _marked(stem: str, mark: int) -> str:
     return f"{stem}-{mark % 2**48:012x}"
 
 
-def _is_vacant(session: Session, name: str) -> bool:
-    """Tell whether a thread is empty, as those of a forgotten user are."""
-    return not any(imports.has_messages(session, t) for t in threads.with_chains(session, name))
+def _is_vacant(session: Session, thread: Thread) -> bool:
+    """Tell whether a thread was forgotten whole, or has neither an owner nor a message."""
+    last = messages.links(session, thread, thread.length - 1, thread.length)
+    if thread.user_id is not None and not any(link.erased == ERASED_WITH_THREAD for link in last):
+        return False
+    family = threads.with_chains(session, thread.name)
+    return not any(imports.has_messages(session, member) for member in family)
 
 
 def _continues(
@@ -122,6 +128,9 @@ def _is_akin(session: Session, thread: Thread, nodes: Sequence[Node], pairs: lis
     same = [pair for pair in spoken if pair.is_same]
     shorter = min(len(nodes), thread.length)
     if len(same) > max(1, shorter / 2):
+        return True
+    # Nobody uses a UUID twice, so under one a shared message id is proof enough.
+    if _UUID.fullmatch(thread.name) and any(pair.node.message.id for pair in spoken):
         return True
     # A few messages in common may be greetings, and one id in common may be "1".
     if not (doubtful := same or (spoken if shorter == 1 else [])):

@@ -15,6 +15,7 @@ _UNSAID = ("user_editable_context", "model_editable_context", "thoughts", "reaso
 _MARKED = re.compile("[†\ue200-\ue20f]")
 _WIDGET = re.compile("( ?)\ue200([^\ue200\ue201]*)\ue201")
 _MARKS = re.compile(" ?【[^【】†\n]{0,40}†[^【】\n]{0,200}】|[\ue200-\ue20f]")
+_CUT_WIDGET = re.compile(" ?\ue200[^\ue200\ue201\\s]*\\Z")
 
 
 def read(fields: dict[str, Any]) -> tuple[str | None, list[Node]]:
@@ -48,7 +49,7 @@ def _messages(key: str, fields: dict[str, Any], before: BaseMessage | None) -> l
     key = id_of(fields, "id") or key
     text = _text(fields.get("content") or {})
     if role != "user" and _MARKED.search(text):
-        text = _MARKS.sub("", _WIDGET.sub(_widget_text, text))
+        text = _MARKS.sub("", _CUT_WIDGET.sub("", _WIDGET.sub(_widget_text, text)))
     if role == "tool" and isinstance(before, AIMessage) and before.tool_calls:
         call = before.tool_calls[0]
         return [ToolMessage(text, tool_call_id=call["id"], name=call["name"], id=key)]

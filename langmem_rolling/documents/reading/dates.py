@@ -18,9 +18,14 @@ _COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-])\s?(\d\d?)\2\s?\d\d")
 _RESPELLINGS = [
     (re.compile(r"(\d{4})\s*[年년]\s*(\d\d?)\s*[月월]\s*(\d\d?)\s*[日号號일]?"), r"\1-\2-\3 "),
+    (re.compile(r"(\d)\s*[时時点點]\s*(\d\d?)\s*分?"), r"\1:\2:00 "),
+    (re.compile(r":00 \s*(\d\d?)\s*秒"), r":\1 "),
+    (re.compile(r"(\d)\s*[时時点點]"), r"\1:00 "),
     (re.compile(r"(?:上午|凌晨|早上|午前)\s*([\d:]+)"), r" \1 AM"),
     (re.compile(r"(?:下午|中午|晚上|午後)\s*([\d:]+)"), r" \1 PM"),
     (re.compile(r"(星期|[週周])[一二三四五六日天]|\(.*\)$|\[.*\]$"), ""),
+    # Go writes the zone's name after its offset.
+    (re.compile(r"(?<=\s[+-]\d{4}) [A-Z]{3,5}$"), ""),
     # dateutil reads GMT+8 as POSIX does, as eight hours behind.
     (re.compile(r"(?:GMT|UTC)\s?(?=[+-]\d)", re.IGNORECASE), ""),
 ]

@@ -91,8 +91,13 @@ def _conversation(value: Value, skip: Skip) -> Iterator[Part]:
         return
     if nodes:
         yield Part(Conversation(value.line, key), nodes)
-    else:
-        skip(value.line, _titled(value, "it has no messages"))
+    elif not _is_blank(value.data):
+        skip(value.line, _titled(value, "it has no messages that can be read"))
+
+
+def _is_blank(data: object) -> bool:
+    """Tell a chat that was opened and never used, as most accounts have, from an unread one."""
+    return isinstance(data, dict) and not any(data[key] for key in data if key.lower() in _READERS)
 
 
 def _titled(value: Value, reason: str) -> str:

@@ -74,7 +74,9 @@ class _Window:
             # The first line may be longer than the window.
             return says_so and first.startswith("{")
         if first.rstrip().endswith(("{", "[", ",")):
-            return False
+            # Unless it is a broken line: in JSON, no two objects follow without a comma.
+            following = [line.strip() for line in others if line.strip()][:2]
+            return [line[0] + line[-1] for line in following] == ["{}", "{}"]
         return says_so or not _parsed(first, 0).fault
 
     def peek(self) -> str:

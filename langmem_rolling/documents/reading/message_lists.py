@@ -135,7 +135,7 @@ def _message(fields: dict[str, Any]) -> BaseMessage:
     }
     if "content" not in fields and "text" in kept:
         kept["content"] = kept.pop("text")
-    if isinstance(content := kept.get("content", ""), dict):
+    if isinstance(content := kept.get("content", kept.get("refusal", "")), dict):
         content = [content]
     elif not isinstance(content, str | list):
         content = str(content)

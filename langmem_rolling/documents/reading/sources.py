@@ -1,5 +1,6 @@
 """The JSON files that a path stands for: itself, or those in a folder or a ZIP."""
 
+import codecs
 import io
 import json
 import re
@@ -24,6 +25,18 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson")
 # The other methods are unpacked with no bound on memory.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 1
+_CUT_SHORT = ("unexpected end of data", "truncated data")
+_LENIENT = "langmem_rolling.lenient"
+
+
+def _lenient(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Keep lone surrogates, and let a file that is cut within a character be cut before it."""
+    if isinstance(error, UnicodeDecodeError) and error.reason in _CUT_SHORT:
+        return "", error.end
+    return codecs.lookup_error("surrogatepass")(error)
+
+
+codecs.register_error(_LENIENT, _lenient)
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Source:
             with self.open() as binary:
                 encoding = json.detect_encoding(binary.read(4))
                 binary.seek(0)
-                yield io.TextIOWrapper(binary, encoding, errors="surrogatepass")
+                yield io.TextIOWrapper(binary, encoding, errors=_LENIENT)
         except UnicodeError as error:
             raise InvalidInputError(
                 f"{self.name} is not text in UTF-8 or UTF-16. If it is JSON, save it as UTF-8."

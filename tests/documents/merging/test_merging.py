@@ -229,6 +229,31 @@ def test_importing_again_restores_a_forgotten_user(memory, tmp_path, chat):
     assert (added, histories(memory, tmp_path, "ming")) == ([2, 1, 0], before)
 
 
+@pytest.mark.parametrize("chat", [gpt_chat, named, nameless])
+def test_importing_again_restores_a_forgotten_thread_each_time(memory, tmp_path, chat):
+    (name,) = bring(memory, tmp_path, chat("a", "b", "c")).thread_ids
+    for _ in range(2):
+        memory.forget(thread_id=name)
+        added = [bring(memory, tmp_path, chat(*texts)).messages for texts in ("ab", "abc", "abc")]
+        assert (added, histories(memory, tmp_path, "ming")) == ([2, 1, 0], {name: list("abc")})
+
+
+def test_messages_that_were_all_forgotten_one_by_one_stay_erased(memory, tmp_path):
+    bring(memory, tmp_path, gpt_chat("a", "b"))
+    for key in ("m0", "m1"):
+        memory.forget(thread_id="chat", message_id=key)
+    assert bring(memory, tmp_path, gpt_chat("a", "b")).messages == 0
+
+
+def test_a_conversation_with_a_uuid_is_revised_however_much_changed(memory, tmp_path):
+    key = "0b7e5a52-1c1d-4f7a-9d55-3a2f6c8e9b10"
+    old, new = gpt_chat("walrus", "Noted", id=key), gpt_chat("hidden", "Fine", id=key)
+    bring(memory, tmp_path, old)
+    assert bring(memory, tmp_path, new) == Imported(threads=1, revised=2)
+    assert bring(memory, tmp_path, old) == Imported()
+    assert histories(memory, tmp_path, "ming") == {key: ["hidden", "Fine"]}
+
+
 def test_a_name_that_falls_free_does_not_double_another_users_thread(memory, tmp_path):
     for user in ("ming", "ana"):
         bring(memory, tmp_path, gpt_chat("a", "b"), user)

@@ -93,3 +93,8 @@ def test_every_tool_result_follows_a_call_of_its_own():
     ]
     assert first_call.tool_calls[0]["id"] == first.tool_call_id != second.tool_call_id
     assert second_call.tool_calls[0]["id"] == second.tool_call_id
+
+
+def test_a_reply_that_was_stopped_within_a_citation_keeps_none_of_it():
+    chat = gpt_chat("Why?", "Tides. \ue200cite\ue202turn0sea")
+    assert said(shown(chat)) == ["Why?", "Tides."]

@@ -72,4 +72,6 @@ def test_a_reply_is_split_at_its_tools_and_every_call_has_a_result():
 
 
 def test_a_conversation_with_no_messages_is_reported():
-    assert read([claude_chat()]) == ([], [(1, "'A chat': it has no messages")])
+    assert read([claude_chat()]) == ([], [])
+    unread = claude_chat(claude_message("a", "human", content=[{"type": "hologram"}]))
+    assert read([unread]) == ([], [(1, "'A chat': it has no messages that can be read")])

@@ -16,10 +16,20 @@ from langmem_rolling.errors import InvalidInputError
         *("20240314133000", "March 14th, 2024 at 1:30pm", "Thu, 14 Mar 2024 09:30:00 EDT"),
         *("Thu Mar 14 2024 21:30:00 GMT+0800 (Taipei Standard Time)", "2024-03-14 21:30 UTC+8"),
         *("2024年3月14日 下午1:30", "2024/3/14 下午 01:30:00", "2024年03月14日 星期四 13:30"),
+        *(
+            "2024年3月14日 13时30分",
+            "2024年3月14日 下午1點30分00秒",
+            "2024-03-14 21:30:00 +0800 CST",
+        ),
     ],
 )
 def test_every_spelling_of_a_moment_gives_that_moment(spelling):
     assert read_date(spelling) == datetime(2024, 3, 14, 13, 30, tzinfo=UTC)
+
+
+def test_a_chinese_time_keeps_its_seconds_and_needs_no_minutes():
+    assert read_date("2024年3月14日13时5分7秒") == datetime(2024, 3, 14, 13, 5, 7, tzinfo=UTC)
+    assert read_date("2024年3月14日 晚上8点") == datetime(2024, 3, 14, 20, tzinfo=UTC)
 
 
 def test_an_offset_is_kept():

@@ -45,6 +45,12 @@ def test_a_broken_line_of_json_lines_spoils_only_itself():
     ]
 
 
+@pytest.mark.parametrize("first", ['{"a": 1,', '{"a": [', '{"a": {'])
+def test_a_first_line_that_is_cut_short_spoils_only_itself(first):
+    found = values(first + '\n{"a": 2}\n\n{"a": 3}\n', "chats.jsonl")
+    assert [value.data for value in found] == [None, {"a": 2}, {"a": 3}]
+
+
 def test_a_long_first_line_does_not_hide_that_a_file_is_json_lines(monkeypatch):
     monkeypatch.setattr(json_stream, "_CHUNK", 4)
     assert [value.data for value in values('{"a": 1}\n{"a\n2', "a.jsonl")] == [{"a": 1}, None, 2]

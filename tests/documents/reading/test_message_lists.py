@@ -79,3 +79,8 @@ def test_a_bad_message_is_reported_by_its_place():
         [],
         [(1, f"'7': message 2: {reason}")],
     )
+
+
+def test_a_refusal_is_what_the_assistant_said():
+    refusal = {"role": "assistant", "content": None, "refusal": "I can't help with that."}
+    assert said(shown([refusal])) == ["I can't help with that."]
