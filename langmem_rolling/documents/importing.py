@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from langmem_rolling.archive.threads import check_id
 from langmem_rolling.documents.imported import Imported
 from langmem_rolling.documents.merging.batches import Batches
 from langmem_rolling.documents.paths import check_path
@@ -29,7 +28,7 @@ def import_file(
     progress: Callable[[int, int], None] | None = None,
 ) -> Flow[Imported]:
     """Add what is new to a user's archive. `progress` is told the bytes read and those in all."""
-    batches = Batches(database, check_id("user_id", user_id), settings.now())
+    batches = Batches(database, user_id, settings.now())
     try:
         with open_sources(check_path(path)) as sources:
             total = sum(source.size for source in sources)

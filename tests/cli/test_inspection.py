@@ -146,3 +146,4 @@ def test_a_summary_of_an_erased_message_is_not_shown(tmp_path):
     page = command("inspect", "-o", "-", database=tmp_path / "m.db").stdout
     assert "Question 0 " not in page
     assert "The next turn writes this summary again." in page
+    assert "→ 0 tokens" not in page

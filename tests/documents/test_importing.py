@@ -181,6 +181,11 @@ def test_a_message_too_big_to_archive_is_reported(memory, tmp_path, monkeypatch)
     assert "1 of its messages: A message of" in imported.skipped[0].reason
 
 
+def test_one_message_kept_is_counted_in_the_singular(memory, tmp_path):
+    with pytest.raises(InvalidInputError, match="The message before that is kept"):
+        bring(memory, tmp_path, json.dumps([gpt_chat("a"), BIKE])[:-40])
+
+
 def test_the_report_of_a_file_full_of_faults_stays_short(memory, tmp_path):
     imported = bring(memory, tmp_path, [TEA, *[None] * 1_500])
     assert (len(imported.skipped), imported.skipped[-1].reason) == (1_001, "500 more")

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import accumulate
 from operator import attrgetter
 
 from langmem_rolling.cli.inspection.chart import Curve, Said, trace
@@ -209,9 +210,7 @@ def _stretches(
             children[around[-1].id].append(summary)
         around.append(summary)
 
-    totals = [0]
-    for message in said:
-        totals.append(totals[-1] + message.tokens)
+    totals = [0, *accumulate(message.tokens for message in said)]
     position = attrgetter("position")
     stretches = []
     for summary in sorted(every, key=lambda s: (s.stop, s.level)):

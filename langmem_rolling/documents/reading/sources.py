@@ -31,7 +31,8 @@ _LENIENT = "langmem_rolling.lenient"
 
 def _lenient(error: UnicodeError) -> tuple[str | bytes, int]:
     """Keep lone surrogates, and let a file that is cut within a character be cut before it."""
-    if isinstance(error, UnicodeDecodeError) and error.reason in _CUT_SHORT:
+    assert isinstance(error, UnicodeDecodeError)
+    if error.reason in _CUT_SHORT:
         return "", error.end
     return codecs.lookup_error("surrogatepass")(error)
 
