@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_rolling import calls
-from langmem_rolling.archive.threads import check_id, optional_id
+from langmem_rolling.archive.threads import check_id
 from langmem_rolling.documents.imported import Imported
 from langmem_rolling.documents.vector_store import OpenAIVectorStore, Synced
 from langmem_rolling.flow import Flow, awaited, blocking, plain
@@ -238,8 +238,8 @@ class RollingMemory:
         """Write a user or a thread as .txt, .md, .pdf or, losing nothing, .jsonl."""
         from langmem_rolling.documents.exporting import export
 
-        ids = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
-        return plain(partial(export, self._parts.database, self._parts.settings, path, *ids))
+        parts = self._parts
+        return plain(partial(export, parts.database, parts.settings, path, user_id, thread_id))
 
     def _close(self) -> Flow[None]:
         """Finish or abandon work in the background, and release the database."""
