@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.constants import START
 from langgraph.runtime import Runtime
 
@@ -20,6 +21,7 @@ _DURABILITY = "__pregel_durability"
 # LangGraph keeps keys with this prefix out of metadata and streams.
 _START = "__pregel_langmem_rolling_start"
 _DATABASE = "__pregel_langmem_rolling_database"
+_ANY_MESSAGE = True
 _EDGE, _JOIN = "branch:", "join:"
 
 
@@ -49,12 +51,23 @@ def note_start(config: RunnableConfig, last: BaseMessage | None = None) -> None:
     config["configurable"][_START] = is_addressed(config), last and last.id
 
 
+def note_if_racing(config: RunnableConfig, found: CheckpointTuple | None) -> None:
+    """Note a start on a new thread or amid another run, where other runs may be adding too."""
+    if found is None or (
+        found.metadata.get("source") in ("input", "loop")
+        and not is_between_turns(found)
+        and all(channel != INTERRUPT for _, channel, _ in found.pending_writes or ())
+    ):
+        config["configurable"][_START] = is_addressed(config), _ANY_MESSAGE
+
+
 def intent_of(config: RunnableConfig, messages: Sequence[BaseMessage]) -> Intent:
     """Tell a step back in time from a turn that carries on, maybe beside another worker's."""
     is_rewound, last = config.get("configurable", {}).get(_START, (False, None))
     if is_rewound:
         return "rewind"
-    return "extend" if last and any(m.id == last for m in reversed(messages)) else "unknown"
+    carries_on = last is _ANY_MESSAGE or (last and any(m.id == last for m in reversed(messages)))
+    return "extend" if carries_on else "unknown"
 
 
 def note_database(config: RunnableConfig, database: Database) -> None:

@@ -59,6 +59,7 @@ class Turns:
         request, is_run = _request(config), progress.runtime_of(config) is not None
         if is_run:
             progress.note_start(config)
+            progress.note_if_racing(config, found)
         if is_run and isinstance(saver, DatabaseSaver):
             progress.note_database(config, self._parts.database)
         with _sparing_the_turn(request):
