@@ -9,9 +9,10 @@ from langmem_rolling.facts.book import parse_fact_id
 from langmem_rolling.facts.related import related
 from langmem_rolling.flow import run
 from langmem_rolling.graph.caller import running_caller
+from langmem_rolling.integrations.tools import request_id
 from langmem_rolling.messages.text import fence
 from langmem_rolling.parts import Parts
-from langmem_rolling.storage import facts, messages, threads
+from langmem_rolling.storage import facts, threads
 from langmem_rolling.storage.facts import FactRow
 
 _NO_USER = "Facts can't be kept, because this run has no user_id."
@@ -67,13 +68,7 @@ def _user_and_request(parts: Parts) -> tuple[str | None, int | None]:
         if thread is None or thread.user_id is None:
             return caller.user_id, None
         check_owner(thread, caller.user_id)
-        # With the checkpointer alone, the request isn't archived until its turn is over.
-        last = messages.links(session, thread, thread.length - 1, thread.length)
-        if not last or last[0].role == "assistant":
-            return thread.user_id, None
-        at = messages.nearest(session, thread, ("user",), thread.length, back=True)
-        request = [] if at is None else messages.links(session, thread, at, at + 1)
-        return thread.user_id, request[0].id if request else None
+        return thread.user_id, request_id(session, thread)
 
 
 def _find(parts: Parts, user_id: str, wanted: str) -> tuple[FactRow | None, list[FactRow]]:

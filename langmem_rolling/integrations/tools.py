@@ -52,14 +52,15 @@ def archive_tools(parts: Parts) -> list[BaseTool]:
             return "Give since and until as YYYY-MM-DD, or leave them out."
         with parts.database.read() as session:
             access = _access(session, parts)
-            request = access.thread and _request_ref(session, access.thread)
+            request = access.thread and request_id(session, access.thread)
         name = access.thread.name if access.thread and not access.user_id else None
         if not (name or access.user_id):
             return "Nothing was found." if running_caller().thread_id else _NO_CALLER
         hits = yield from parts.recall.search(
             query, user_id=access.user_id, thread_id=name, limit=_HITS + 1, since=first, until=last
         )
-        hits = [hit for hit in hits if hit.ref != request][:_HITS]
+        # The message being answered matches any search for it best.
+        hits = [hit for hit in hits if messages.parse_ref(hit.ref) != request][:_HITS]
         text, _ = render(hits, tokens, parts.counter.text)
         return text or "Nothing was found. Try other words or other dates."
 
@@ -113,14 +114,15 @@ def _stretch(session: Session, access: _Access, ref: str) -> originals.Stretch |
     return None if scope is None else originals.behind(session, scope, ref)
 
 
-def _request_ref(session: Session, thread: Thread) -> str | None:
-    """Return the address of the message being answered, which matches any search for it best."""
+def request_id(session: Session, thread: Thread) -> int | None:
+    """Return the row id of the message that the agent is answering, if it is in the archive."""
+    # With the checkpointer alone, the request isn't archived until its turn is over.
     last = messages.links(session, thread, thread.length - 1, thread.length)
     if not last or last[0].role == "assistant":
         return None
     at = messages.nearest(session, thread, ("user",), thread.length, back=True)
     request = [] if at is None else messages.links(session, thread, at, at + 1)
-    return f"{messages.REF_PREFIX}{request[0].id}" if request else None
+    return request[0].id if request else None
 
 
 def _midnight(parts: Parts, day: str | None, days_after: int) -> datetime | None:

@@ -29,6 +29,8 @@ def find_period(folded: str, today: date) -> tuple[Period | None, str]:
                 except (ValueError, OverflowError):
                     continue
                 start, stop = match.span()
+                if folded.endswith("since ", 0, start) or match[0].startswith("since"):
+                    found.append(Period(today, today))
                 folded = folded[:start] + " " * (stop - start) + folded[stop:]
     if not found:
         return None, folded
@@ -52,6 +54,8 @@ _NUMBERS = {
         )
     },
     **{character: number for number, character in enumerate("一二三四五六七八九", 1)},
+    "eleven": 11,
+    "twelve": 12,
     "a": 1,
     "an": 1,
     "couple": 2,
@@ -77,16 +81,19 @@ _SHIFTS = {"last": -1, "this": 0, "next": 1, "上上": -2, "上": -1, "这": 0, 
 _NAMED = {
     word: (unit, shift)
     for unit, shift, words in [
-        ("day", -3, "大前天"),
-        ("day", -2, "day before yesterday,前天,一昨日,おととい,그저께"),
+        ("day", -3, "大前天,사흘 전"),
+        ("day", -2, "day before yesterday,前天,一昨日,おととい,그저께,그제,이틀 전"),
         ("day", -1, "yesterday,昨天,昨日,昨晚,昨夜,きのう,어제"),
         ("day", 0, "today,tonight,今天,今日,今晚,今早,今朝,오늘"),
         ("day", 1, "tomorrow,明天,明日,내일"),
-        ("week", -1, "先周,지난주,지난 주"),
-        ("week", 0, "今周,이번 주"),
-        ("month", -1, "先月,지난달,지난 달"),
-        ("month", 0, "今月,이번 달"),
-        ("year", -2, "前年"),
+        ("week", -2, "a fortnight ago,先々周,지지난주"),
+        ("week", -1, "先周,지난주,지난 주,저번주,저번 주,일주일 전"),
+        ("week", 0, "今周,이번주,이번 주"),
+        ("month", -6, "半年前"),
+        ("month", -2, "先々月,두 달 전"),
+        ("month", -1, "先月,지난달,지난 달,저번 달,한 달 전"),
+        ("month", 0, "今月,이번달,이번 달"),
+        ("year", -2, "前年,一昨年,재작년"),
         ("year", -1, "去年,昨年,작년"),
         ("year", 0, "今年,올해"),
     ]
@@ -127,7 +134,7 @@ def _calendar(match: re.Match[str], today: date) -> Period:
     number = _MONTH_NUMBERS.get(month[:3]) or _number(month)
     named = year and (today.year + _NAMED[year][1] if year in _NAMED else int(year))
     first = date(named or today.year, number, _number(day) if day else 1)
-    if not year and first > today:
+    if not year and (first > today or (match[0].startswith("last") and number == today.month)):
         first -= relativedelta(years=1)
     return Period(first, first) if day else _months(first, 1)
 
@@ -166,6 +173,17 @@ def _han_weekday(match: re.Match[str], today: date) -> Period:
     return _shifted(today, "day", shift + 7 * weeks)
 
 
+def _shifted_weekday(match: re.Match[str], today: date) -> Period:
+    """Read 先週の金曜日 and 지난주 금요일."""
+    monday = _shifted(today, *_NAMED[match[1]]).first
+    return _shifted(monday, "day", "月火水木金土日월화수목금토일".index(match[2]) % 7)
+
+
+def _shifted_day(match: re.Match[str], today: date) -> Period:
+    day = _shifted(today, "month", _SHIFTS[match[1]]).first.replace(day=_number(match[2]))
+    return Period(day, day)
+
+
 def _season(match: re.Match[str], today: date) -> Period:
     name, year = match["s"], match.groupdict().get("y")
     season = _months(date(int(year or today.year), _SEASONS[name], 1), 3)
@@ -182,12 +200,17 @@ _HAN_DAY = r"(?: ?(?P<d>\d\d?|[一二三四五六七八九十]{1,3}) ?[日号일
 _SEASON = f"(?P<s>{'|'.join(_SEASONS)})"
 _PREPOSITION = r"\b(?:in|during|of|since|from|last|early|late|mid)[ -]"
 _LATEST = r"(?:past|the last|last(?= \S+ (?:day|week|month|year)s))"
+_NAMED_WEEK = "|".join(word for word, (unit, _) in _NAMED.items() if unit == "week")
+# The characters of a date may belong to two other words, as in 目前天气, 马上周末 and 这周围.
+_SHIFT = "(?!(?<=[马早晚网])上)(上上|[上这本下])"
+_NAMED_DAYS = f"(?!(?<=[目以之提当])前|(?<=如)今)(?:{'|'.join(_NAMED)})"
 _SPAN = "(day|weekend|week|month|year)s?"
 
 # A cue is a quick test that spares most texts most of the patterns. Longer forms come first.
 _PATTERNS: list[tuple[str, str, _Read]] = [
     (r"\d\d\d\d", rf"(?<![\d-]){_YEAR}[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)(?!\d)", _calendar),
     (r"\d\d\d\d", r"(?<![\d.])(\d\d?)([-/.])(\d\d?)\2((?:19|20)\d\d)(?!\d)", _numeric),
+    (r"\d\d\d\d", rf"(?<![\w-]){_YEAR}-(?P<m>0\d|1[0-2])(?![\w-])", _calendar),
     (r"\d", rf"\b{_DAY} (?:of )?(?P<m>{_MONTH})\b\.?(?:,? ?{_YEAR})?", _calendar),
     (r"\d", rf"\b(?P<m>{_MONTH})\.? (?:the )?{_DAY}(?:,? ?{_YEAR})?", _calendar),
     (r"\d\d\d\d", rf"\b(?P<m>{_MONTH}),? (?:of )?{_YEAR}", _calendar),
@@ -195,6 +218,7 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ("last ", rf"\blast {_SEASON}\b", _season),
     ("", rf"{_PREPOSITION}(?P<m>{_MONTHS.replace(' ', '|')})\b", _calendar),
     (r"\d\d\d\d", rf"{_PREPOSITION}{_YEAR}", _calendar),
+    ("other day", "the other day", lambda _, today: Period(today - timedelta(7), today)),
     (" ago", rf"\b{_COUNT} {_SPAN} ago\b", _ago),
     (
         "ast ",
@@ -215,8 +239,14 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ("[年년]", rf"{_YEAR} ?[年년]", _calendar),
     ("[前전]", f"{_HAN_COUNT} ?{_HAN_UNIT}[之以 ]?[前전]", _ago),
     ("[去近前这]", f"(?:过去|最近|前|这){_HAN_COUNT}{_HAN_UNIT}", _past),
+    (
+        "[曜요]",
+        f"({_NAMED_WEEK})[の ]?([月火水木金土日월화수목금토일])(?:曜日?|요일)",
+        _shifted_weekday,
+    ),
+    ("月", f"{_SHIFT}个?月的?{_HAN_COUNT}[号日]", _shifted_day),
     ("[周期拜]", "(上上|[上这本下])?个?(?:周|星期|礼拜)([一二三四五六日天])", _han_weekday),
-    ("[周期拜月]", "(上上|[上这本下])一?个?(周末|周|星期|礼拜|月)", _relative),
-    ("", "|".join(_NAMED), lambda match, today: _shifted(today, *_NAMED[match[0]])),
+    ("[周期拜月]", f"{_SHIFT}一?个?(周末|周(?![围边])|星期|礼拜|月)", _relative),
+    ("", _NAMED_DAYS, lambda match, today: _shifted(today, *_NAMED[match[0]])),
 ]
 _RULES = [(re.compile(cue), re.compile(pattern), read) for cue, pattern, read in _PATTERNS]

@@ -158,11 +158,15 @@ class Recall:
 
     def _unasked(self, ranked: Sequence[Ranked]) -> list[Ranked]:
         fresh, faded = self.weights.fresh_bar, self.weights.faded_bar
-        passing = [one for one in ranked if one.match >= faded + (fresh - faded) * one.strength]
+        passing = [
+            one
+            for one in ranked
+            if one.grounded and one.match >= faded + (fresh - faded) * one.strength
+        ]
         chosen, room = [], self._budget
         # Decoding is the dearest part of a turn's recall, so stop when the budget is surely spent.
         for one in passing:
-            least = self.weights.least_share if one.own_match else self.weights.neighbour_share
+            least = self.weights.least_share if one.near else self.weights.neighbour_share
             if room > 0 and one.score >= least * passing[0].score:
                 chosen.append(one)
                 room -= _HEADING_TOKENS + min(one.length, self._excerpt_size // 6)
@@ -175,7 +179,11 @@ class Recall:
         at = pack_time(request.created_at)
         before = at - min(self._settings.half_life / 100, timedelta(days=1)) // timedelta.resolution
         bar = self.weights.mention_bar
-        older = [one for one in ranked if one.own_match >= bar and one.message < request.id]
+        older = [
+            one
+            for one in ranked
+            if one.telling and one.own_match >= bar and one.message < request.id
+        ]
         if due := [one.message for one in older[:_MOST_MENTIONED] if one.mentioned_at < before]:
             with self._database.write() as session:
                 session.lock(request.scope)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from langmem_rolling.recall.question import Question
-from langmem_rolling.recall.terms import fold
+from langmem_rolling.recall.terms import fold, kinds_of_members
 from langmem_rolling.recall.words import BASE_FORMS
 
 EXCERPT_CHARACTERS = 600
@@ -46,6 +46,9 @@ def _needles(question: Question) -> dict[str, float]:
     """Return the openings of the words to look for, with their weights."""
     needles = dict.fromkeys(_IDENTIFIER.findall(fold(question.text)), 2.0)
     stems = {term.text: term.weight for term in question.terms.values()}
+    for kind in [stem for stem in stems if stem.endswith("+")]:
+        members = (member for member, kinds in kinds_of_members().items() if kind in kinds)
+        stems = dict.fromkeys(members, stems[kind]) | stems
     # A stemmer makes "happi" of "happy".
     needles |= {stem.rstrip("*").removesuffix("i") or stem: stems[stem] for stem in stems}
     return needles | {form: stems[base] for form, base in BASE_FORMS.items() if base in stems}

@@ -13,7 +13,7 @@ import numpy as np
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, among, firsts
 from langmem_rolling.recall.strength import strengths
-from langmem_rolling.recall.traits import ABOUT_LISTENER
+from langmem_rolling.recall.traits import ABOUT_LISTENER, ASKS, CONTINUES, FROM_USER, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage import entries, postings
 from langmem_rolling.storage.columns import pack_time
@@ -54,6 +54,12 @@ class Ranked(NamedTuple):
     strength: float
     match: float
     own_match: float
+    telling: bool
+    """Whether it has more in common with the question than an everyday word."""
+    near: bool
+    """Whether its exchange has a match."""
+    grounded: bool
+    """Whether it may be recalled unasked: the question is personal, or its exchange is telling."""
     mentioned_at: int
     length: int
 
@@ -78,7 +84,14 @@ def rank(
     dated = _dated(session, reach, days, question) if days else _NOWHERE
 
     sources = [keywords.totals(), *([meanings.totals()] if meanings else [])]
-    seeds = [places[_best(totals, places, reach)] for places, totals in sources]
+    # A question that is asked again and again must not bury its answer. The first and the last
+    # asking keep their replies. With a date, the one from that day is wanted.
+    echoes = _NOWHERE if days else keywords.echoes()
+    repeats = np.union1d(echoes[1:-1], echoes[1:-1] + 1) if len(echoes) > 2 else _NOWHERE
+    seeds = [
+        places[_best(_damped(totals, places, repeats, weights), places, reach)]
+        for places, totals in sources
+    ]
     places = np.sort((np.concatenate([dated, *seeds])[:, None] + _AROUND).ravel())
     places = places[firsts(places)]
     places = places[_inside(places, reach, timely)]
@@ -87,23 +100,51 @@ def rank(
     scores = keywords.at(places)
     if meanings:
         scores = meanings.added_to(scores, places)
-    rough = scores.in_context + scores.literal / 2
+    rough = _damped(scores.in_context + scores.literal / 2, places, repeats, weights)
     if len(dated):
         rough = _on_date(rough, among(places, dated), question, weights)
 
     rows = entries.candidates(session, reach.scope, places[_best(rough, places, reach)].tolist())
     chosen = places.searchsorted(rows.place)
-    score, alone, literal, match, own_match = (column[chosen] for column in scores)
+    score, alone, literal, match, own_match, telling, settles = (
+        column[chosen] for column in scores
+    )
     if days:
         nearness = _nearness(rows.created_at, days, question)
         score, alone = (_on_date(value, nearness, question, weights) for value in (score, alone))
-        match = match if question.has_subject else np.maximum(match, nearness)
+        if not question.has_subject:
+            match, telling = np.maximum(match, nearness), telling + nearness
+        elif question.of_days and not (telling * (nearness == 1)).any():
+            match = np.maximum(match, nearness == 1)
+    # Other exchanges are worth a look only while part of the question has found no match.
+    near = _in_exchange(rows, alone)
+    if settles.any():
+        score = score * near
+    grounded = np.ones(len(score), bool) if question.personal else _in_exchange(rows, telling)
     strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
     boost = _boost(rows, question, mean_length, weights) * (1 - weights.decay * (1 - strength))
-    score = _led_by_a_match(score * boost, alone * boost, literal)
+    if len(echoes) and len(rows.place):
+        idle = np.union1d(repeats, echoes[~among(echoes + 1, rows.place)])
+        boost, literal = (
+            _damped(boost, rows.place, idle, weights),
+            literal * ~np.isin(rows.place, idle),
+        )
+    stating = literal * (rows.traits & ONLY_ASKS == 0)
+    score = _led_by_a_match(score * boost, alone * boost, stating if stating.any() else literal)
     order = np.lexsort((rows.message, rows.created_at, score))[::-1]
     order = order[score[order] > 0]
-    columns = (rows.message, score, strength, match, own_match, rows.mentioned_at, rows.length)
+    columns = (
+        rows.message,
+        score,
+        strength,
+        match,
+        own_match,
+        telling > 0,
+        near,
+        grounded,
+        rows.mentioned_at,
+        rows.length,
+    )
     return list(map(Ranked, *(column[order].tolist() for column in columns)))
 
 
@@ -145,6 +186,10 @@ def _best(scores: Floats, places: Ints, reach: Reach) -> Ints:
     return np.concatenate([best[~shown][: reach.shortlist], best[shown][: reach.shortlist // 4]])
 
 
+def _damped(scores: Floats, places: Ints, echoes: Ints, weights: Weights) -> Floats:
+    return np.where(among(places, echoes), weights.echo * scores, scores) if len(echoes) else scores
+
+
 def _nearness(times: Ints, days: Bounds, question: Question) -> Floats:
     gap = np.maximum(np.maximum(2.0 * (days.since - times), times - days.until + 1), 0)
     # "What did I say yesterday?" asks when it was said, not when it happened.
@@ -158,13 +203,30 @@ def _on_date(
     return np.asarray((scores + base * nearness) * (1 + weights.date * nearness))
 
 
+def _in_exchange(rows: Candidates, matches: Floats) -> Flags:
+    """Tell which rows are in an exchange that has a match.
+
+    An exchange is a user's message, the replies to it, and what answers or continues those.
+    """
+    apart = rows.place[1:] - rows.place[:-1] > 1
+    opens = rows.traits[1:] & (FROM_USER | CONTINUES) == FROM_USER
+    opens &= rows.traits[:-1] & (FROM_USER | ASKS) == 0
+    # Where the assistant brought the subject up, the user's next words are likely about it.
+    opens &= (matches[:-1] == 0) | (np.append(0, matches[:-2])[: len(opens)] > 0)
+    exchanges = np.append(0, (opens | apart).cumsum())[: len(matches)]
+    return np.asarray(np.bincount(exchanges, matches)[exchanges] > 0)
+
+
 def _boost(rows: Candidates, question: Question, mean_length: float, weights: Weights) -> Floats:
     # The floor keeps a one-word answer above the long messages that merely stand near it.
     boost = (rows.length / mean_length).clip(_SHORTEST, _LONGEST) ** weights.substance
+    boost *= 1 - weights.substance * (rows.traits & ONLY_ASKS > 0)
     if question.role:
         boost *= 1 + weights.speaker * (rows.traits & question.role > 0)
     else:
         boost *= 1 - weights.substance * (rows.traits & ABOUT_LISTENER > 0)
+    if question.wanted:
+        boost *= 1 + weights.wanted * (rows.traits & question.wanted > 0)
     # In "What did Ann tell Bo?", the first name is the likelier speaker.
     for order, speaker in enumerate(question.speakers, 1):
         boost *= 1 + weights.speaker / order * (rows.speaker == speaker)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.terms import is_unspaced
-from langmem_rolling.recall.traits import ASKS
+from langmem_rolling.recall.traits import ASKS, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.places import PLACE_BITS, Floats, Ints
 from langmem_rolling.storage.postings import Found
@@ -24,10 +24,14 @@ _PRIOR = 20
 _WORDIEST = 12
 # The share of the subject's worth that makes a match literal.
 _LITERAL = 0.7
+# An earlier asking has this share of the subject's worth, and at most this many other terms.
+_ECHOED, _REWORDED = 0.6, 3
 # Most pairs of characters are no word, so a match loses little by those that nobody has said.
 _NO_WORD = 0.7
 # A best score below these is not blown up to 1.
 _LEAST_KEYWORDS, _LEAST_MEANING = 0.5, 0.2
+# The closeness that texts on different subjects seldom reach.
+_TELLING = 0.3
 _TOPIC = 8
 _NEIGHBOURS = np.arange(-2, 3)[:, None]
 _FENCE_POSTS = np.array([-(2**62), 2**62 + 2**PLACE_BITS])
@@ -44,6 +48,10 @@ class Scores(NamedTuple):
     """How well it and its neighbours match, on a scale that is the same for every question."""
     own_match: Floats
     """How well it alone matches this question's own subject, on that scale."""
+    telling: Floats
+    """Above 0 where it has more in common with the question than an everyday word."""
+    settles: Floats
+    """1 where it has nearly all of the subject's words, the everyday ones aside."""
 
 
 class Keywords:
@@ -52,12 +60,19 @@ class Keywords:
     def __init__(
         self, found: Found, kept: Flags, question: Question, mean_length: float, weights: Weights
     ) -> None:
-        asked = [question.terms[key] for key in sorted(question.terms)]
+        keys = sorted(question.terms)
+        asked = [question.terms[key] for key in keys]
+        self._stand_ins = [
+            (row, keys.index(term.instead_of))
+            for row, term in enumerate(asked)
+            if term.instead_of is not None and term.instead_of in question.terms
+        ]
         size = found.entries + _PRIOR + 1
         # It is 1 for a term that one message has, and near 0 for one that all have.
         rarity = np.log(size / (np.maximum(found.frequencies, 1) + 0.5)) / np.log(size / 1.5)
         self._worth = rarity**weights.rarity * [term.weight for term in asked]
         self._subject = np.array([term.subject for term in asked], float)
+        self._telling = np.array([term.telling for term in asked], float)
         self._unspaced = np.array([is_unspaced(term.text) for term in asked])
         self._weights = weights
         postings, self._terms = found.postings.compress(kept), found.terms[kept]
@@ -68,6 +83,20 @@ class Keywords:
         lengths = np.minimum(postings["length"] * (k1 * b / mean_length), k1 * b * _LONGEST)
         saturated = counts / (counts + lengths + k1 * (1 - b))
         self._scores = saturated * (self._worth * (k1 + 1))[self._terms]
+        self._postings = postings
+
+    def echoes(self) -> Ints:
+        """Return, in order, the places of messages that only ask the same question."""
+        (asking,) = (self._postings["traits"] & ONLY_ASKS).nonzero()
+        if not len(asking):
+            return np.empty(0, np.int64)
+        asking = asking[self._places[asking].argsort(kind="stable")]
+        postings, subject = self._postings.take(asking), self._worth * self._subject
+        starts = firsts(postings["place"])
+        covered = np.add.reduceat(subject[self._terms[asking]], starts)
+        others = postings["length"][starts] - np.add.reduceat(postings["count"], starts, dtype=int)
+        same = (covered >= _ECHOED * subject.sum()) & (covered > 0) & (others <= _REWORDED)
+        return np.asarray(postings["place"][starts[same]])
 
     def totals(self) -> tuple[Ints, Floats]:
         """Return the places that match, in order, and what each scores by itself."""
@@ -80,18 +109,25 @@ class Keywords:
         if not len(self._places):
             return Scores(*np.zeros((len(Scores._fields), len(places))))
         own, shared = self._in_context(places)
+        for row, original in self._stand_ins:
+            shared[row] = np.maximum(shared[row] - shared[original], 0)
         score, subject = shared.sum(axis=0), self._worth * self._subject
         best, asked = max(score.max(), _LEAST_KEYWORDS), subject.sum()
         # Matching one word of nine is worth a third of matching one word of one.
         unmatched = self._unspaced & (np.bincount(self._terms, minlength=len(subject)) == 0)
-        whole = asked - _NO_WORD * (subject @ unmatched) or self._worth.sum()
+        sayable = subject * (1 - _NO_WORD * unmatched)
+        whole, gist = sayable.sum() or self._worth.sum(), sayable * self._telling
         scale = min(whole, min(whole, _WORDIEST) ** 0.5)
+        holds = own > 0
+        covered = subject @ holds
         return Scores(
             score / best,
             own.sum(axis=0) / best,
-            (subject @ (own > 0) > _LITERAL * asked).astype(float),
+            (covered > _LITERAL * asked).astype(float),
             score / (scale * (1 + self._weights.topic)),
             self._subject @ own / scale,
+            self._telling @ holds + (covered > _LITERAL * whole),
+            (gist @ holds > _LITERAL * gist.sum()).astype(float),
         )
 
     def _in_context(self, places: Ints) -> tuple[Floats, Floats]:
@@ -157,6 +193,8 @@ class Meanings:
             scores.literal,
             np.maximum(scores.match, match),
             np.maximum(scores.own_match, match),
+            scores.telling + (around[2] > _TELLING),
+            scores.settles,
         )
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import Stemmer  # type: ignore[import-not-found]
 
+from langmem_rolling.recall.kinds import KINDS
 from langmem_rolling.recall.words import BASE_FORMS, STOP_CHARACTERS, STOP_PAIRS, STOP_WORDS
 
 T = TypeVar("T")
@@ -26,6 +27,9 @@ UNSPACED = _HAN + _KANA + _HANGUL + _THAI_TO_KHMER
 _WORD = f"(?:[^\\W_{UNSPACED}]++|[\u0900-\u0963\u0966-\u0dff])++"
 _TOKEN = re.compile(f"[{UNSPACED}]+|{_WORD}(?:[-_.@]{_WORD}){{0,8}}")
 _ASCII_TOKEN = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++){0,8}")
+_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
+# C++ and C# are not C.
+_SIGNED = re.compile(r"(?:(?<=(?<![a-z0-9])[cg])\+\+|(?<=(?<![a-z0-9])[cf])#)(?![a-z])")
 _JOINER = re.compile("[-_.@]")
 _UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
@@ -46,7 +50,7 @@ def terms(text: str) -> list[str]:
 
 
 def keys(text: str) -> list[int]:
-    """Return the hashes of a text's terms and their roots, which is all that the index keeps."""
+    """Return the hashes of a text's terms, roots and kinds, which is all that the index keeps."""
     return _expanded(text, _keys, _cached_keys)
 
 
@@ -70,6 +74,9 @@ def fold(text: str) -> str:
 
 def tokens(folded: str) -> list[str]:
     """Return the words, the identifiers and the runs of unspaced script."""
+    folded = _THOUSANDS.sub("", folded)
+    if "++" in folded or "#" in folded:
+        folded = _SIGNED.sub(lambda sign: "sharp" if sign[0] == "#" else "plusplus", folded)
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
 
 
@@ -82,12 +89,31 @@ def _terms_of(token: str) -> list[str]:
     for left, right in pairwise(parts):
         between = "." if left[-1].isdigit() and right[0].isdigit() else ""
         found.append(_stem(left + between + right))
+    # A telephone number is typed with its hyphens or without.
+    if len(parts) > 2 and (digits := token.replace("-", "")).isdigit():
+        found.append(digits)
     return found
 
 
 def root_of(term: str) -> str | None:
     """Return a long word's opening, which joins forms that no stemmer of ours knows."""
     return term[:_ROOT] + "*" if len(term) >= _ROOT and term.isalpha() else None
+
+
+@cache
+def kinds_named() -> dict[str, str]:
+    """Return the term of each kind, such as `pet+`, by the terms that name it."""
+    return {_stem(name): f"{names.split()[0]}+" for names in KINDS for name in names.split()}
+
+
+@cache
+def kinds_of_members() -> dict[str, list[str]]:
+    """Return the terms of the kinds that each term is a member of."""
+    kinds: dict[str, list[str]] = {}
+    for names, members in KINDS.items():
+        for member in members.split():
+            kinds.setdefault(_stem(member), []).append(f"{names.split()[0]}+")
+    return kinds
 
 
 def is_unspaced(term: str) -> bool:
@@ -111,7 +137,9 @@ def _expanded(
 
 def _keys(token: str) -> list[int]:
     found = _terms_of(token)
-    return list(map(key_of, [*found, *filter(None, map(root_of, found))]))
+    members = kinds_of_members()
+    kinds = [kind for term in found if term in members for kind in members[term]]
+    return list(map(key_of, [*found, *filter(None, map(root_of, found)), *kinds]))
 
 
 _cached_terms = lru_cache(maxsize=2**12)(_terms_of)

@@ -13,7 +13,9 @@ class Weights:
     rarity: float = 1.5
 
     weak_term: float = 0.4
-    """Names of speakers, dates, words of asking, roots and lone Chinese characters."""
+    """Names of speakers, dates, words of asking, roots, and everyday characters and pairs."""
+    kind: float = 0.9
+    """The members of a kind that the question names, such as "oboe" for "instrument"."""
     aside: float = 0.4
     """The terms outside the sentence that asks, and those of the turn before a follow-up."""
 
@@ -34,18 +36,22 @@ class Weights:
     """The boost for messages from the days that the question names."""
     date_alone: float = 0.2
     """What those messages score with no match at all."""
+    wanted: float = 0.3
+    """The boost for a message with a time when asked "when", or a name when asked "who"."""
     substance: float = 0.2
-    """The preference for longer messages, and for those not about the listener."""
+    """The preference for longer messages, those not about the listener, and those that state."""
+    echo: float = 0.2
+    """What is left of the score of an earlier asking that is unanswered or one of many."""
     decay: float = 0.1
     """What a memory loses when it has wholly faded."""
 
     # Unasked, a match (1 for a word that only this message has, if the question has no other)
     # must reach a bar that rises from the first of these to the second as the memory fades.
-    fresh_bar: float = 0.2
+    fresh_bar: float = 0.15
     faded_bar: float = 0.5
     least_share: float = 0.3
     """Unasked, a message must also score this share of the best one."""
     neighbour_share: float = 0.4
-    """The same for one with no match of its own."""
-    mention_bar: float = 0.35
+    """The same for one whose exchange has no match."""
+    mention_bar: float = 0.25
     """The match from which a user's message counts as bringing a subject up again."""

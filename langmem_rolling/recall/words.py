@@ -39,11 +39,15 @@ SMALL_TALK = """
     perfect wonderful excellent amazing ok okay k alright right sure yes yeah yep yup nope nah
     thanks thx ty cheers appreciate welcome bye goodbye see later soon take care lol haha hahaha
     hmm oh ah wow oops sorry please get sounds makes sense understood go ahead continue well lot
-    today day helpful worries problem indeed exactly
+    today day helpful worries problem indeed exactly best kind totally absolutely definitely
+    brilliant
     你好 您好 大家好 嗨 哈喽 早上好 早安 下午好 晚上好 晚安 谢谢 多谢 感谢 非常 好的 可以 行 嗯
     哈 呵 再见 拜拜 明白 知道了 收到 没问题 没事 不客气 对的 太好了 太棒了 不错 继续 辛苦了 很好
+    早啊 早呀 午安 帮忙 好久不见 麻烦了 厉害 真棒
     こんにちは こんばんは おはよう ありがとう ございます ございました おやすみ はい いいえ
     了解です さようなら 안녕하세요 안녕 감사합니다 고마워요 고마워 네 아니요 알겠습니다
+    わかりました 分かりました よろしく お願いします お元気ですか どうも お疲れ様
+    なるほど そうですね 고맙습니다 반갑습니다 알겠어요 좋아요 수고하셨습니다
     hola gracias adios bonjour merci salut hallo danke ciao grazie obrigado obrigada привет спасибо
 """
 """A message with no other words than these and the pleasantries is small talk."""
@@ -51,6 +55,7 @@ SMALL_TALK = """
 PLEASANTRIES = (
     *("to meet you", "that works", "will do", "never mind", "long time no see"),
     *("nice weather", "lovely weather", "今天天气", "很高兴认识你", "最近怎么样", "帮助"),
+    *("your help", "talk to you", "いい天気ですね", "좋은 아침이에요", "좋은 아침"),
 )
 
 _IRREGULAR = """
@@ -66,7 +71,7 @@ _IRREGULAR = """
     think thought, throw threw thrown, tooth teeth, understand understood, wake woke woken,
     wear wore worn, wife wives, win won, woman women, write wrote written,
     mother mom mum, father dad, child kid kids, favorite favourite fave fav, color colour,
-    photo pic pics picture pictures
+    photo pic pics picture pictures, allergy allergic
 """
 BASE_FORMS = {
     form: base for base, *forms in map(str.split, _IRREGULAR.split(",")) for form in forms

@@ -16,6 +16,17 @@ WEDNESDAY = date(2025, 6, 11)
         ("yesterday", "2025-06-10", None),
         ("the day before yesterday", "2025-06-09", None),
         ("3 days ago", "2025-06-08", None),
+        ("twelve days ago", "2025-05-30", None),
+        ("the other day", "2025-06-04", "2025-06-11"),
+        ("since last week", "2025-06-02", "2025-06-11"),
+        ("last June", "2024-06-01", "2024-06-30"),
+        ("2025-02", "2025-02-01", "2025-02-28"),
+        ("上個月15號", "2025-05-15", None),
+        ("从前天", "2025-06-09", None),
+        ("先週の金曜日", "2025-06-06", None),
+        ("一昨年", "2023-01-01", "2023-12-31"),
+        ("지난주 금요일", "2025-06-06", None),
+        ("이틀 전", "2025-06-09", None),
         ("last Friday", "2025-06-06", None),
         ("on Wednesday", "2025-06-04", None),
         ("last week", "2025-06-02", "2025-06-08"),
@@ -91,3 +102,8 @@ def test_any_period_found_is_in_order(text):
     period, rest = find_period(text, WEDNESDAY)
     assert len(rest) == len(text)
     assert period is None or period.first <= period.last
+
+
+@pytest.mark.parametrize("text", ["目前天气", "以前年轻", "如今天气", "早上月亮", "这周围"])
+def test_the_halves_of_two_words_are_no_date(text):
+    assert find_period(text, WEDNESDAY) == (None, text)

@@ -155,3 +155,52 @@ def test_the_question_at_the_end_of_a_pasted_document_counts(memory):
     say(memory, "My dentist is Okafor.")
     pasted = " ".join(f"filler{number}" for number in range(20_000))
     assert found(memory, f"{pasted}. Who is my dentist?") == ["My dentist is Okafor."]
+
+
+def test_a_word_finds_its_exchange_and_no_other(memory):
+    said = ["Hello.", ("ai", "Hi."), "My voucher is XY9.", ("ai", "Noted."), "Bye.", ("ai", "Bye!")]
+    memory.add(said, thread_id="t", user_id="ming")
+    assert found(memory, "voucher") == ["My voucher is XY9.", "Noted."]
+
+
+@pytest.mark.parametrize(
+    ("said", "query"),
+    [
+        ([("ai", "Describe your voucher."), "A green XY9."], "voucher"),
+        (["I have a voucher.", ("ai", "Good."), "It expires in May."], "voucher"),
+        (["We tried Luigi's.", ("ai", "Good."), "Superb gnocchi."], "What did we eat at Luigi's?"),
+    ],
+)
+def test_what_carries_a_subject_on_is_found_without_its_words(memory, said, query):
+    memory.add(said, thread_id="t", user_id="ming")
+    assert said[-1] in found(memory, query)
+
+
+def test_signs_and_separators_are_read_as_people_mean_them(memory):
+    answers = {
+        "C++": "Write it in C++.",
+        "c#": "Write it in C#.",
+        "1200": "The rent is $1,200.",
+        "912345678": "Ring 912-345-678.",
+        "KL 642": "I booked KL642.",
+        "ORD-4417": "ORD-4417 has shipped.",
+    }
+    say(memory, *answers.values(), "Take vitamin C.", "ORD-4471 is late.")
+    assert {query: found(memory, query) for query in answers} == {
+        query: [text] for query, text in answers.items()
+    }
+    assert found(memory, "ORD-9999") == []
+
+
+def test_the_name_of_a_kind_finds_its_members(memory):
+    long = f"{'The week was a busy one. ' * 60}I've taken up the oboe. {'So it goes. ' * 60}"
+    say(memory, long, "我每週二去游泳。", "I sold the sofa.")
+    (hit,) = memory.search("Which instrument?", user_id="ming")
+    assert "I've taken up the oboe." in hit.excerpt
+    assert found(memory, "運動") == ["我每週二去游泳。"]
+
+
+def test_when_prefers_a_time_and_where_a_name(memory):
+    say(memory, "We married last year.", "We married in Porto.", "We married in style.")
+    assert found(memory, "When did we marry?")[0] == "We married last year."
+    assert found(memory, "Where did we marry?")[0] == "We married in Porto."

@@ -38,6 +38,7 @@ def strength_of(memory, text):
         *("Hi!", "ok thanks", "Thank you so much!", "How are you today?", "Good morning", "👍", ""),
         *("What's up?", "sounds good", "你好", "謝謝你！", "好的，明白了", "哈哈哈", "你好吗？"),
         *("ありがとうございます", "감사합니다", "Nice to meet you!"),
+        *("You're the best", "謝謝你的幫忙", "わかりました", "よろしくお願いします", "고맙습니다"),
     ],
 )
 def test_small_talk_is_known(text):
@@ -145,7 +146,7 @@ def test_a_faded_memory_needs_a_stronger_match(memory, clock, days, expected):
     say(memory, BIKE)
     clock.advance(days=days)
     assert recalled(memory, "Suggest green paint, tiles, rugs and lamps for a hall.") == expected
-    assert recalled(memory, "What colour is my bicycle?") == [BIKE]
+    assert recalled(memory, "What make is my bicycle?") == [BIKE]
 
 
 @pytest.mark.parametrize("mention", [recalled, say])
@@ -175,3 +176,69 @@ def test_being_searched_shown_or_said_by_the_assistant_restores_nothing(memory, 
     memory.add([("ai", "Those fold well indeed.")], thread_id="other", user_id="ming")
     assert "Those fold well." in recalled(memory, "Which bicycle do I own?")
     assert strength_of(memory, "Those fold well.") == 0.5
+
+
+@pytest.mark.parametrize(
+    ("said", "unrelated", "related"),
+    [
+        ("I work at the best zoo in the world.", "How does a jet engine work?", "Where do I work?"),
+        ("Help me write to the landlord.", "Help me write a sonnet.", "Has the landlord replied?"),
+        ("幫我寫一封信給房東。", "帮我写一首关于大海的诗", "房东回信了吗？"),
+        ("我在台積電工作。", "請解釋一下光合作用", "我在哪里工作？"),
+        ("おすすめの本を教えてください。", "光合成について教えてください。", "おすすめの本は？"),
+        ("좋은 소설을 추천해 주세요.", "광합성을 설명해 주세요.", "그 소설 제목이 뭐였지?"),
+    ],
+)
+def test_an_everyday_word_alone_recalls_and_restores_nothing(
+    memory, clock, said, unrelated, related
+):
+    say(memory, said)
+    clock.advance(days=15)
+    assert recalled(memory, unrelated) == []
+    assert strength_of(memory, said) == pytest.approx(0.5**0.5)
+    assert said in recalled(memory, related)
+
+
+@pytest.mark.parametrize(
+    ("said", "mention"),
+    [
+        ("I adopted a kitten.", "The kitten scratched the sofa, so I ordered a new cover online."),
+        ("我養了一隻貓，名字叫豆腐。", "我的貓生病了"),
+        ("犬の名前はポチです。", "ポチと散歩に行きました"),
+    ],
+)
+def test_one_telling_word_brings_a_subject_up_again(memory, clock, said, mention):
+    say(memory, said)
+    clock.advance(days=30)
+    assert recalled(memory, mention) == [said]
+    assert strength_of(memory, said) == 1
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["Summarize our conversation from yesterday", "昨日何を話しましたか？", "어제 무슨 얘기 했지?"],
+)
+def test_a_day_comes_back_however_it_is_asked_for(memory, clock, question):
+    say(memory, "I sold the piano.")
+    clock.advance(days=2)
+    say(memory, BIKE)
+    clock.advance(days=1)
+    assert recalled(memory, question) == [BIKE]
+
+
+@pytest.mark.parametrize("question", ["Is it going to rain?", "Is there life on Mars?"])
+def test_an_it_that_refers_to_nothing_does_not_lean_back(memory, question):
+    say(memory, BIKE)
+    assert recalled(memory, "About my bicycle.", ("ai", "Yes?"), question) == []
+
+
+@pytest.mark.parametrize("replies", [[], [("ai", "I can't say.")]])
+def test_earlier_askings_do_not_bury_the_answer(open_memory, replies):
+    memory, answer = open_memory(max_tokens=1_000), "The locker code is marzipan 4471."
+    say(memory, answer)
+    askings = ["What is the locker code?", "Tell me the locker code", "Know my locker's code?"]
+    for number in range(45):
+        question = askings[number % 3]
+        assert recalled(memory, question, thread=f"t{number}")[0] == answer
+        memory.add(replies, thread_id=f"t{number}")
+    assert memory.search(askings[0], user_id="ming")[0].message.text == answer
