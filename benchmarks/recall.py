@@ -24,9 +24,27 @@ WITHOUT = {
     "both kinds of context": {"neighbour": 0, "answer": 0, "topic": 0},
     "the named speaker": {"speaker": 0},
     "the named date": {"date": 0},
+    "kinds of thing": {"kind": 0},
+    "a time for when, a name for who and where": {"wanted": 0},
     "substance": {"substance": 0},
     "lower weights for weak terms and asides": {"weak_term": 1, "aside": 1},
     "decay": {"decay": 0},
+}
+
+# Model-written questions on which no personal history bears.
+UNRELATED = {
+    "en": [
+        *("What is the boiling point of ethanol?", "How long is the Nile?", "Define entropy."),
+        *("How do I reverse a linked list?", "Who was the first emperor of Ethiopia?"),
+        *("Write a limerick about a walrus.", "What is the square root of 841?"),
+        *("How does a transistor work?", "Give me an example of a palindrome."),
+        "What is the best way to sharpen a chisel?",
+    ],
+    "zh": [
+        *("乙醇的沸点是多少？", "尼罗河有多长？", "什么是熵？", "如何反转一个链表？"),
+        *("秦始皇是哪一年登基的？", "写一首关于海象的诗", "841的平方根是多少？"),
+        *("晶体管是怎么工作的？", "举一个回文的例子", "磨刀最好的方法是什么？"),
+    ],
 }
 
 Column = dict[str, list[float]]
@@ -44,17 +62,17 @@ def searched(memory: RollingMemory, history: History, **weights: float) -> list[
     ]
 
 
-def unasked(memory: RollingMemory, history: History) -> list[float]:
-    """Ask each question in a new thread, and return the share of its evidence in the window."""
-    recall, shares = memory._parts.recall, []
+def unasked(memory: RollingMemory, questions: Iterable[str]) -> list[list[str]]:
+    """Ask each question in a new thread, and return the ids of the messages recalled for it."""
+    recall, recalled = memory._parts.recall, []
     # No question may help a later one, by staying in the archive or by restoring a memory.
     recall.weights = replace(Weights(), mention_bar=math.inf)
-    for number, question in enumerate(history.questions):
+    for number, question in enumerate(questions):
         thread = f"question {number}"
-        context = memory.prepare([("user", question["question"])], thread_id=thread, user_id=USER)
-        shares.append(share(question, (hit.message.id for hit in context.recalled)))
+        context = memory.prepare([("user", question)], thread_id=thread, user_id=USER)
+        recalled.append([hit.message.id for hit in context.recalled])
         memory.forget(thread_id=thread)
-    return shares
+    return recalled
 
 
 def measure_peers(history: History, embeddings: Remembering, tables: dict[str, Column]) -> None:
@@ -99,7 +117,10 @@ def measure(history: History, embeddings: Remembering, tables: dict[str, Column]
                 a - b for a, b in zip(whole, without, strict=True)
             ]
         for name in list(options)[:2]:
-            tables["Evidence in the window"][name] += unasked(memories[name], history)
+            found = unasked(memories[name], (q["question"] for q in history.questions))
+            tables["Evidence in the window"][name] += map(share, history.questions, found)
+            found = unasked(memories[name], UNRELATED.get(history.language, UNRELATED["en"]))
+            tables["Unrelated questions that recall anything"][name] += map(bool, found)
 
 
 def main(folder: str) -> None:

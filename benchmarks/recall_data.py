@@ -22,6 +22,7 @@ class History:
 
     threads: list[dict]
     questions: list[dict]
+    language: str
 
     @property
     def messages(self) -> list[dict]:
@@ -51,7 +52,14 @@ def data_sets(folder: Path) -> Iterator[tuple[str, list[History]]]:
         rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
         yield (
             path.stem,
-            [History(r["threads"], [q for q in r["questions"] if q["evidence"]]) for r in rows],
+            [
+                History(
+                    r["threads"],
+                    [q for q in r["questions"] if q["evidence"]],
+                    r.get("language", "en"),
+                )
+                for r in rows
+            ],
         )
 
 

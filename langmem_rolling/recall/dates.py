@@ -216,7 +216,11 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     (r"\d\d\d\d", rf"\b(?P<m>{_MONTH}),? (?:of )?{_YEAR}", _calendar),
     (r"\d\d\d\d", rf"\b{_SEASON},? (?:of )?{_YEAR}", _season),
     ("last ", rf"\blast {_SEASON}\b", _season),
-    ("", rf"{_PREPOSITION}(?P<m>{_MONTHS.replace(' ', '|')})\b", _calendar),
+    (
+        "ary|march|april|may|june|july|august|ber",
+        rf"{_PREPOSITION}(?P<m>{_MONTHS.replace(' ', '|')})\b",
+        _calendar,
+    ),
     (r"\d\d\d\d", rf"{_PREPOSITION}{_YEAR}", _calendar),
     ("other day", "the other day", lambda _, today: Period(today - timedelta(7), today)),
     (" ago", rf"\b{_COUNT} {_SPAN} ago\b", _ago),
@@ -247,6 +251,10 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ("月", f"{_SHIFT}个?月的?{_HAN_COUNT}[号日]", _shifted_day),
     ("[周期拜]", "(上上|[上这本下])?个?(?:周|星期|礼拜)([一二三四五六日天])", _han_weekday),
     ("[周期拜月]", f"{_SHIFT}一?个?(周末|周(?![围边])|星期|礼拜|月)", _relative),
-    ("", _NAMED_DAYS, lambda match, today: _shifted(today, *_NAMED[match[0]])),
+    (
+        "day|night|tomorrow|[^\0-\x7f]",
+        _NAMED_DAYS,
+        lambda match, today: _shifted(today, *_NAMED[match[0]]),
+    ),
 ]
 _RULES = [(re.compile(cue), re.compile(pattern), read) for cue, pattern, read in _PATTERNS]

@@ -36,6 +36,7 @@ _TURN_SHORTLIST, _SEARCH_SHORTLIST = 32, 64
 # The least tokens that a recalled message takes besides its terms.
 _HEADING_TOKENS = 14
 _TURN_BACKLOG_SECONDS = 0.5
+_MOST_RECALLED = 20
 _MOST_MENTIONED = 5
 _MOST_MENTIONING = 4
 _BARE_QUESTION = re.compile(r"[^.!。！\n]*[?？]")
@@ -163,11 +164,12 @@ class Recall:
             for one in ranked
             if one.grounded and one.match >= faded + (fresh - faded) * one.strength
         ]
-        chosen, room = [], self._budget
+        chosen: list[Ranked] = []
+        room = self._budget
         # Decoding is the dearest part of a turn's recall, so stop when the budget is surely spent.
         for one in passing:
             least = self.weights.least_share if one.near else self.weights.neighbour_share
-            if room > 0 and one.score >= least * passing[0].score:
+            if room > 0 and len(chosen) < _MOST_RECALLED and one.score >= least * passing[0].score:
                 chosen.append(one)
                 room -= _HEADING_TOKENS + min(one.length, self._excerpt_size // 6)
         return chosen

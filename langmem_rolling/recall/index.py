@@ -1,12 +1,14 @@
 """Keeps recall's tables in step with the threads' current branches."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling.messages.text import OWN_TOOLS, full_text, role_of
 from langmem_rolling.recall.terms import keys
-from langmem_rolling.recall.traits import speaker_of, traits_of
+from langmem_rolling.recall.traits import ONLY_ASKS, speaker_of, traits_of
+from langmem_rolling.recall.words import ASKING
 from langmem_rolling.storage import entries, postings, threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.entries import Entry
@@ -24,8 +26,13 @@ def add(session: Session, records: Sequence[Record]) -> None:
     rows, terms = [], []
     for record in records:
         if text := recallable_text(record.message):
-            terms.append(keys(text))
-            rows.append(_entry(record, text, min(len(terms[-1]), _LONGEST)))
+            role = role_of(record.message)
+            traits, found = traits_of(role, text), keys(text)
+            # Without "tell me" and "do you remember", two askings of one question are alike.
+            if traits & ONLY_ASKS:
+                found = [key for key in found if key not in _asking()] or found
+            terms.append(found)
+            rows.append(_entry(record, role, traits, min(len(found), _LONGEST)))
     if rows:
         scope = records[0].scope
         entries.insert(session, scope, postings.add(session, scope, rows, terms), rows)
@@ -57,13 +64,17 @@ def recallable_text(message: BaseMessage) -> str:
     return "" if role == "tool" and text.startswith("<recalled>\n") else text
 
 
-def _entry(record: Record, text: str, length: int) -> Entry:
-    role = role_of(record.message)
+@cache
+def _asking() -> frozenset[int]:
+    return frozenset(keys(" ".join(filter(str.isascii, ASKING.split()))))
+
+
+def _entry(record: Record, role: str, traits: int, length: int) -> Entry:
     return Entry(
         place_of(record.thread, record.position),
         record.id,
         length,
         speaker_of(role, record.message),
-        traits_of(role, text),
+        traits,
         pack_time(record.created_at),
     )

@@ -49,6 +49,7 @@ _OF_TALK = re.compile(
     r"\b(?:talk|discuss|conversation|chat|topic|(?:did|was|were) (?:i|we)\b)"
     r"|[聊谈]|讨论|对话|会话|话[しを]|言[いっ]|얘기|이야기|대화|말했|뭐라고"
 )
+_DIGIT = re.compile(r"\d")
 _PREFIXED = re.compile(r"\b([a-z]{1,5})[-_]\d{3}")
 _NUMBERED = re.compile(r"\b([a-z]{2,}) (\d+)\b")
 _OF_ONESELF = re.compile(r"\b(?:i|my|we|our)\b|我")
@@ -117,7 +118,8 @@ def read_question(
     subjects = sum(term.subject for term in found.values())
     if period:
         _gather(found, folded, weights.weak_term, weights, subject=False)
-    _read_identifiers(found, undated)
+    if _DIGIT.search(undated):
+        _read_identifiers(found, undated)
     if earlier and len(text) <= _SHORT and (_leans_back(folded) or not (subjects or period)):
         for distance, before in enumerate(earlier, 1):
             # However long that text was, it must not drown the question's own few words.
@@ -198,18 +200,18 @@ def _gather(
     asking, characters = _asking()
     weak = weight * weights.weak_term
     for text in terms(folded):
-        if text in asking or (is_unspaced(text) and characters.issuperset(text)):
-            found.setdefault(key_of(text), Term(text, weak, False))
+        if (key := key_of(text)) in found:
+            continue
+        if text in asking or characters.issuperset(text):
+            found[key] = Term(text, weak, False)
             continue
         telling = not is_everyday(text)
         partial = is_unspaced(text) and not telling
-        found.setdefault(key_of(text), Term(text, weak if partial else weight, subject, telling))
+        found[key] = Term(text, weak if partial else weight, subject, telling)
         if root := root_of(text):
             found.setdefault(key_of(root), Term(root, weak, False, telling))
         if subject and (kind := kinds_named().get(text)):
-            found.setdefault(
-                key_of(kind), Term(kind, weight * weights.kind, False, telling, key_of(text))
-            )
+            found.setdefault(key_of(kind), Term(kind, weight * weights.kind, False, telling, key))
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_rolling.recall.question import Question
-from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, among, firsts
+from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, Scores, among, firsts
 from langmem_rolling.recall.strength import strengths
 from langmem_rolling.recall.traits import ABOUT_LISTENER, ASKS, CONTINUES, FROM_USER, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
@@ -83,14 +83,14 @@ def rank(
     days = _days(question, reach, weights)
     dated = _dated(session, reach, days, question) if days else _NOWHERE
 
-    sources = [keywords.totals(), *([meanings.totals()] if meanings else [])]
-    # A question that is asked again and again must not bury its answer. The first and the last
-    # asking keep their replies. With a date, the one from that day is wanted.
-    echoes = _NOWHERE if days else keywords.echoes()
+    matched, totals, echoes = keywords.totals()
+    # A question that is asked again and again must not bury its answer, so only the first and
+    # the last asking count. One about a date, or about what was said, may want any of them.
+    echoes = _NOWHERE if days or question.role else echoes
     repeats = np.union1d(echoes[1:-1], echoes[1:-1] + 1) if len(echoes) > 2 else _NOWHERE
     seeds = [
-        places[_best(_damped(totals, places, repeats, weights), places, reach)]
-        for places, totals in sources
+        places[_best(_damped(scores, places, repeats, weights), places, reach)]
+        for places, scores in [(matched, totals), *([meanings.totals()] if meanings else [])]
     ]
     places = np.sort((np.concatenate([dated, *seeds])[:, None] + _AROUND).ravel())
     places = places[firsts(places)]
@@ -103,49 +103,54 @@ def rank(
     rough = _damped(scores.in_context + scores.literal / 2, places, repeats, weights)
     if len(dated):
         rough = _on_date(rough, among(places, dated), question, weights)
+    short = {*places[_best(rough, places, reach)].tolist()}
+    # The best match by itself is always on the list, though many questions may outscore it.
+    if len(totals) > reach.shortlist:
+        short.add(int(seeds[0][0]))
 
-    rows = entries.candidates(session, reach.scope, places[_best(rough, places, reach)].tolist())
+    rows = entries.candidates(session, reach.scope, short)
+    if not len(rows.place):
+        return []
     chosen = places.searchsorted(rows.place)
-    score, alone, literal, match, own_match, telling, settles = (
-        column[chosen] for column in scores
-    )
+    scores = Scores(*(column[chosen] for column in scores))
     if days:
-        nearness = _nearness(rows.created_at, days, question)
-        score, alone = (_on_date(value, nearness, question, weights) for value in (score, alone))
-        if not question.has_subject:
-            match, telling = np.maximum(match, nearness), telling + nearness
-        elif question.of_days and not (telling * (nearness == 1)).any():
-            match = np.maximum(match, nearness == 1)
-    # Other exchanges are worth a look only while part of the question has found no match.
-    near = _in_exchange(rows, alone)
-    if settles.any():
-        score = score * near
-    grounded = np.ones(len(score), bool) if question.personal else _in_exchange(rows, telling)
-    strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
-    boost = _boost(rows, question, mean_length, weights) * (1 - weights.decay * (1 - strength))
-    if len(echoes) and len(rows.place):
-        idle = np.union1d(repeats, echoes[~among(echoes + 1, rows.place)])
-        boost, literal = (
-            _damped(boost, rows.place, idle, weights),
-            literal * ~np.isin(rows.place, idle),
+        scores = _dated_scores(
+            scores, _nearness(rows.created_at, days, question), question, weights
         )
-    stating = literal * (rows.traits & ONLY_ASKS == 0)
-    score = _led_by_a_match(score * boost, alone * boost, stating if stating.any() else literal)
+    boost = _boost(rows, question, mean_length, weights)
+    if len(echoes):
+        idle = np.union1d(repeats, echoes[~among(echoes + 1, rows.place)])
+        boost = _damped(boost, rows.place, idle, weights)
+        scores = scores._replace(literal=scores.literal * ~np.isin(rows.place, idle))
+    return _ordered(rows, scores, boost, question, half_life, weights)
+
+
+def _ordered(
+    rows: Candidates,
+    scores: Scores,
+    boost: Floats,
+    question: Question,
+    half_life: timedelta | None,
+    weights: Weights,
+) -> list[Ranked]:
+    strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
+    boost = boost * (1 - weights.decay * (1 - strength))
+    exchanges = _exchanges(rows, scores.alone > 0)
+    near = np.bincount(exchanges, scores.alone)[exchanges] > 0
+    grounded = (np.bincount(exchanges, scores.telling)[exchanges] > 0) | question.personal
+    # Other exchanges are worth a look only while part of the question has found no match.
+    score = scores.in_context * boost * (near if scores.settles.any() else 1)
+    stating = scores.literal * (rows.traits & ONLY_ASKS == 0)
+    score = _led_by_a_match(
+        score, scores.alone * boost, stating if stating.any() else scores.literal
+    )
     order = np.lexsort((rows.message, rows.created_at, score))[::-1]
     order = order[score[order] > 0]
-    columns = (
-        rows.message,
-        score,
-        strength,
-        match,
-        own_match,
-        telling > 0,
-        near,
-        grounded,
-        rows.mentioned_at,
-        rows.length,
+    matches = (scores.match, scores.own_match, scores.telling > 0, near, grounded)
+    columns = (rows.message, score, strength, *matches, rows.mentioned_at, rows.length)
+    return list(
+        map(Ranked._make, zip(*[column[order].tolist() for column in columns], strict=True))
     )
-    return list(map(Ranked, *(column[order].tolist() for column in columns)))
 
 
 def _inside(places: Ints, reach: Reach, timely: Ints | None) -> Flags:
@@ -203,18 +208,30 @@ def _on_date(
     return np.asarray((scores + base * nearness) * (1 + weights.date * nearness))
 
 
-def _in_exchange(rows: Candidates, matches: Floats) -> Flags:
-    """Tell which rows are in an exchange that has a match.
+def _dated_scores(scores: Scores, nearness: Floats, question: Question, weights: Weights) -> Scores:
+    match, telling = scores.match, scores.telling
+    if not question.has_subject:
+        match, telling = np.maximum(match, nearness), telling + nearness
+    elif question.of_days and not telling[nearness == 1].any():
+        match = np.maximum(match, nearness == 1)
+    return scores._replace(
+        in_context=_on_date(scores.in_context, nearness, question, weights),
+        alone=_on_date(scores.alone, nearness, question, weights),
+        match=match,
+        telling=telling,
+    )
 
-    An exchange is a user's message, the replies to it, and what answers or continues those.
-    """
-    apart = rows.place[1:] - rows.place[:-1] > 1
-    opens = rows.traits[1:] & (FROM_USER | CONTINUES) == FROM_USER
-    opens &= rows.traits[:-1] & (FROM_USER | ASKS) == 0
+
+def _exchanges(rows: Candidates, matching: Flags) -> Ints:
+    """Number the exchanges: a user's message, the replies, and what answers or continues those."""
+    opens = np.zeros(len(matching), bool)
+    opens[1:] = rows.traits[1:] & (FROM_USER | CONTINUES) == FROM_USER
+    opens[1:] &= rows.traits[:-1] & (FROM_USER | ASKS) == 0
     # Where the assistant brought the subject up, the user's next words are likely about it.
-    opens &= (matches[:-1] == 0) | (np.append(0, matches[:-2])[: len(opens)] > 0)
-    exchanges = np.append(0, (opens | apart).cumsum())[: len(matches)]
-    return np.asarray(np.bincount(exchanges, matches)[exchanges] > 0)
+    raised = matching[:-1].copy()
+    raised[1:] &= ~matching[:-2]
+    opens[1:] = opens[1:] & ~raised | (rows.place[1:] - rows.place[:-1] > 1)
+    return opens.cumsum()
 
 
 def _boost(rows: Candidates, question: Question, mean_length: float, weights: Weights) -> Floats:

@@ -24,8 +24,8 @@ _PRIOR = 20
 _WORDIEST = 12
 # The share of the subject's worth that makes a match literal.
 _LITERAL = 0.7
-# An earlier asking has this share of the subject's worth, and at most this many other terms.
-_ECHOED, _REWORDED = 0.6, 3
+# An earlier asking has this share of the subject's worth, and no other term.
+_ECHOED = 0.6
 # Most pairs of characters are no word, so a match loses little by those that nobody has said.
 _NO_WORD = 0.7
 # A best score below these is not blown up to 1.
@@ -85,25 +85,26 @@ class Keywords:
         self._scores = saturated * (self._worth * (k1 + 1))[self._terms]
         self._postings = postings
 
-    def echoes(self) -> Ints:
-        """Return, in order, the places of messages that only ask the same question."""
-        (asking,) = (self._postings["traits"] & ONLY_ASKS).nonzero()
-        if not len(asking):
-            return np.empty(0, np.int64)
-        asking = asking[self._places[asking].argsort(kind="stable")]
-        postings, subject = self._postings.take(asking), self._worth * self._subject
-        starts = firsts(postings["place"])
-        covered = np.add.reduceat(subject[self._terms[asking]], starts)
-        others = postings["length"][starts] - np.add.reduceat(postings["count"], starts, dtype=int)
-        same = (covered >= _ECHOED * subject.sum()) & (covered > 0) & (others <= _REWORDED)
-        return np.asarray(postings["place"][starts[same]])
+    def totals(self) -> tuple[Ints, Floats, Ints]:
+        """Return the places that match, in order, what each scores by itself, and the echoes.
 
-    def totals(self) -> tuple[Ints, Floats]:
-        """Return the places that match, in order, and what each scores by itself."""
+        An echo is a message that only asks the same question.
+        """
         order = self._places.argsort(kind="stable")
         places = self._places[order]
         starts = firsts(places)
-        return places[starts], np.add.reduceat(self._scores[order], starts)
+        places, totals = places[starts], np.add.reduceat(self._scores[order], starts)
+        asking = self._postings["traits"][order[starts]] & ONLY_ASKS > 0
+        if not asking.any():
+            return places, totals, places[:0]
+        subject = self._worth * self._subject
+        covered = np.add.reduceat(subject[self._terms[order]], starts)
+        shared = np.add.reduceat(self._postings["count"][order], starts, dtype=int)
+        same = (covered > _ECHOED * subject.sum()) & (
+            shared >= self._postings["length"][order[starts]]
+        )
+        # However many questions match, they leave room on the short list for what answers them.
+        return places, np.where(asking, totals / 2, totals), places[asking & same]
 
     def at(self, places: Ints) -> Scores:
         if not len(self._places):

@@ -117,7 +117,7 @@ def kinds_of_members() -> dict[str, list[str]]:
 
 
 def is_unspaced(term: str) -> bool:
-    return _UNSPACED_CHARACTER.match(term) is not None
+    return not term.isascii() and _UNSPACED_CHARACTER.match(term) is not None
 
 
 def drop_cache() -> None:

@@ -48,7 +48,7 @@ class Weights:
     # Unasked, a match (1 for a word that only this message has, if the question has no other)
     # must reach a bar that rises from the first of these to the second as the memory fades.
     fresh_bar: float = 0.15
-    faded_bar: float = 0.5
+    faded_bar: float = 0.4
     least_share: float = 0.3
     """Unasked, a message must also score this share of the best one."""
     neighbour_share: float = 0.4

@@ -39,8 +39,7 @@ SMALL_TALK = """
     perfect wonderful excellent amazing ok okay k alright right sure yes yeah yep yup nope nah
     thanks thx ty cheers appreciate welcome bye goodbye see later soon take care lol haha hahaha
     hmm oh ah wow oops sorry please get sounds makes sense understood go ahead continue well lot
-    today day helpful worries problem indeed exactly best kind totally absolutely definitely
-    brilliant
+    today day helpful worries problem indeed exactly totally absolutely definitely brilliant
     你好 您好 大家好 嗨 哈喽 早上好 早安 下午好 晚上好 晚安 谢谢 多谢 感谢 非常 好的 可以 行 嗯
     哈 呵 再见 拜拜 明白 知道了 收到 没问题 没事 不客气 对的 太好了 太棒了 不错 继续 辛苦了 很好
     早啊 早呀 午安 帮忙 好久不见 麻烦了 厉害 真棒
@@ -55,7 +54,8 @@ SMALL_TALK = """
 PLEASANTRIES = (
     *("to meet you", "that works", "will do", "never mind", "long time no see"),
     *("nice weather", "lovely weather", "今天天气", "很高兴认识你", "最近怎么样", "帮助"),
-    *("your help", "talk to you", "いい天気ですね", "좋은 아침이에요", "좋은 아침"),
+    *("your help", "talk to you", "you're the best", "kind of you"),
+    *("いい天気ですね", "좋은 아침이에요", "좋은 아침"),
 )
 
 _IRREGULAR = """

@@ -242,3 +242,16 @@ def test_earlier_askings_do_not_bury_the_answer(open_memory, replies):
         assert recalled(memory, question, thread=f"t{number}")[0] == answer
         memory.add(replies, thread_id=f"t{number}")
     assert memory.search(askings[0], user_id="ming")[0].message.text == answer
+
+
+def test_many_like_questions_leave_room_for_the_statement(memory):
+    answer = "As I told the caretaker on moving in, the code of my locker is marzipan 4471."
+    say(memory, answer, *(f"What is the locker code, friend{n}?" for n in range(60)))
+    assert recalled(memory, "What is the locker code?")[0] == answer
+
+
+def test_every_reply_to_one_question_can_be_asked_for(memory):
+    books = ["Dune.", "Emma.", "Beloved.", "Kim."]
+    for book in books:
+        memory.add(["Which novel?", ("ai", book)], thread_id=book, user_id="ming")
+    assert set(books) <= set(recalled(memory, "Which novels did you suggest?"))
