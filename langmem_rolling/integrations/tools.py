@@ -42,7 +42,7 @@ def archive_tools(parts: Parts) -> list[BaseTool]:
         """Search all earlier conversation with this user, for what you can no longer see.
 
         Args:
-            query: Words that the messages would hold. Leave it empty to list by date.
+            query: Words that the messages would hold. Leave it empty to list the latest.
             since: The first day to search, as YYYY-MM-DD.
             until: The last day to search, as YYYY-MM-DD.
         """
@@ -50,6 +50,8 @@ def archive_tools(parts: Parts) -> list[BaseTool]:
             first, last = _midnight(parts, since, 0), _midnight(parts, until, 1)
         except (ValueError, OverflowError):
             return "Give since and until as YYYY-MM-DD, or leave them out."
+        if not (query.strip() or first or last):
+            last = parts.settings.now() + timedelta(1)
         with parts.database.read() as session:
             access = _access(session, parts)
             request = access.thread and request_id(session, access.thread)

@@ -15,7 +15,7 @@ from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import terms
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.excerpt import EXCERPT_CHARACTERS, excerpt
-from langmem_rolling.recall.index import recallable_text
+from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.recall.meaning import Meaning
 from langmem_rolling.recall.question import Question, is_small_talk, naming, read_question
 from langmem_rolling.recall.ranking import Ranked, Reach, rank
@@ -233,7 +233,7 @@ def _hits(
             one.strength,
             names[record.thread],
             record.created_at,
-            excerpt(recallable_text(record.message), question, size),
+            excerpt(searchable_text(record.message), question, size),
             record.ref,
         )
         for one in ranked

@@ -1,5 +1,7 @@
 """Keeps recall's tables in step with the threads' current branches."""
 
+import json
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -19,13 +21,15 @@ from langmem_rolling.storage.vectors import vectors_for
 
 # A longer message counts as one of this many terms.
 _LONGEST = 1_000
+# `json.dumps` writes Chinese as escapes, and joins the n of a line break to the next word.
+_ESCAPES = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt\\])(?:\\u[0-9a-fA-F]{4})*+")
 
 
 def add(session: Session, records: Sequence[Record]) -> None:
     """Index messages that have joined a thread's current branch."""
     rows, terms = [], []
     for record in records:
-        if text := recallable_text(record.message):
+        if text := searchable_text(record.message):
             role = role_of(record.message)
             traits, found = traits_of(role, text), keys(text)
             # Without "tell me" and "do you remember", two askings of one question are alike.
@@ -50,8 +54,18 @@ def remove(session: Session, records: Sequence[Record]) -> None:
     threads.expire_caches(session, scope)
 
 
+def searchable_text(message: BaseMessage) -> str:
+    """Return the text by which a message is found, with the escapes of a tool's JSON undone."""
+    text = recallable_text(message)
+    if "\\" in text and (
+        (role_of(message) == "tool" and text[0] in '[{"') or getattr(message, "tool_calls", None)
+    ):
+        return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
+    return text
+
+
 def recallable_text(message: BaseMessage) -> str:
-    """Return the text by which a message is found. It is empty for one that never is."""
+    """Return a message's text as it was written. It is empty for one that is never recalled."""
     role = role_of(message)
     # A search of the memory that was itself remembered would crowd out what it found.
     if role == "system" or (role == "tool" and message.name in OWN_TOOLS):

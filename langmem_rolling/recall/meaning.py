@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from langmem_rolling.cache import Cache
 from langmem_rolling.flow import Flow, call_all
 from langmem_rolling.recall.embedder import Embedder
-from langmem_rolling.recall.index import recallable_text
+from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.storage import entries, messages
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.messages import Record
@@ -86,7 +86,7 @@ class Meaning:
         texts: dict[str, None] = {}
         for record in reversed(records):
             if len(texts) < _BATCH:
-                parts = self._embedder.passages(recallable_text(record.message))
+                parts = self._embedder.passages(searchable_text(record.message))
                 passages.append((record, parts))
                 texts |= dict.fromkeys(parts)
         return _Batch(passages, list(texts))

@@ -153,3 +153,11 @@ def test_an_agent_inside_a_tool_reads_what_was_cut_from_its_own_window(open_memo
         [delegate],
     )
     assert "user: walrus walrus" in outer.invoke({"messages": "Go"}, config())["messages"][-2].text
+
+
+def test_a_search_for_nothing_lists_the_latest_messages(memory, clock):
+    for number in range(12):
+        memory.add([f"note{number}"], thread_id=f"day {number}", user_id="ming")
+        clock.advance(days=1)
+    listed = re.findall(r"note(\d+)", use(memory, "search_memory"))
+    assert listed == [str(number) for number in range(2, 12)]

@@ -204,3 +204,13 @@ def test_when_prefers_a_time_and_where_a_name(memory):
     say(memory, "We married last year.", "We married in Porto.", "We married in style.")
     assert found(memory, "When did we marry?")[0] == "We married last year."
     assert found(memory, "Where did we marry?")[0] == "We married in Porto."
+
+
+@pytest.mark.parametrize("word", ["包裹", "Zoë", "Zeebrugge"])
+def test_words_behind_the_escapes_of_json_are_found(memory, word):
+    result = json.dumps({"note": "包裹 😀 for Zoë\nZeebrugge", "path": "C:\\new"})
+    step = [calling("orders", "c"), ToolMessage(result, tool_call_id="c")]
+    memory.add([("user", "Look it up."), *step], thread_id="t", user_id="ming")
+    hit = memory.search(word, user_id="ming")[0]
+    assert hit.message.text == result
+    assert hit.excerpt == '{"note": "包裹 😀 for Zoë\nZeebrugge", "path": "C:\\new"}'
