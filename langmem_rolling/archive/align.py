@@ -22,7 +22,7 @@ class Item(NamedTuple):
     id_hash: int | None
     digest: int
     is_reply: bool
-    is_request: bool = False
+    is_request: bool
 
     @classmethod
     def of(cls, message: BaseMessage) -> "Item":

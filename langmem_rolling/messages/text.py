@@ -72,7 +72,8 @@ def block_text(block: str | dict[str, Any]) -> str:
 
 def tool_calls_of(message: BaseMessage) -> Iterator[dict[str, Any]]:
     """Yield a message's tool calls. Providers are sent the malformed ones too."""
-    if isinstance(message, AIMessage):
+    # `isinstance` is slow to say no for pydantic models.
+    if "tool_calls" in vars(message) and isinstance(message, AIMessage):
         yield from map(dict, message.tool_calls)
         yield from map(dict, message.invalid_tool_calls)
 

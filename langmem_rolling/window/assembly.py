@@ -49,7 +49,7 @@ class Window:
     @cached_property
     def tokens(self) -> int:
         budget = self.draft.budget
-        notes = self.draft.frame.counter.message(self.memory) if self.memory else 0
+        notes = self.notes.size(self.draft.frame.counter)
         return budget.limit - budget.room + notes + sum(slot.size for slot in self.slots)
 
     @cached_property

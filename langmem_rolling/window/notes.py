@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
@@ -36,17 +37,18 @@ class Notes:
         return "\n\n".join(texts) or None
 
     def message(self) -> BaseMessage | None:
+        kind = SystemMessage if self.role == "system" else HumanMessage
+        return as_ours(kind(self._text, id=MESSAGE_ID)) if self._text else None
+
+    @cached_property
+    def _text(self) -> str:
         parts = [self._fenced(summary) for summary in self.summaries if summary.text]
         if self.facts:
             parts.insert(0, fence("facts", "\n".join(f"- {fact}" for fact in self.facts)))
-        if not parts:
-            return None
-        kind = SystemMessage if self.role == "system" else HumanMessage
-        return as_ours(kind(MEMORY_OPENING + "\n".join(parts) + "\n</memory>", id=MESSAGE_ID))
+        return MEMORY_OPENING + "\n".join(parts) + "\n</memory>" if parts else ""
 
     def size(self, counter: Counter) -> int:
-        message = self.message()
-        return counter.message(message) if message else 0
+        return counter.said(self._text) if self._text else 0
 
     def within(self, tokens: int, counter: Counter) -> "Notes":
         """Return the notes cut to fit: the oldest summaries go first, then the weakest facts."""

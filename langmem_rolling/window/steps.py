@@ -73,7 +73,10 @@ def arrange(records: Sequence[Record], count: Callable[[BaseMessage], int]) -> l
             while at < len(records) and role_of(records[at].message) == "tool":
                 at += 1
             reply = _without_thinking(record.message) if at <= request else record.message
-            steps += _tool_step(record, reply, records[first_result:at], used_ids, count)
+            if at == first_result and not any(tool_calls_of(reply)):
+                steps.append([_slot(record, reply, count)])
+            else:
+                steps += _tool_step(record, reply, records[first_result:at], used_ids, count)
         else:
             steps.append(
                 [_slot(record, record.message if role == "user" else _note(record), count)]
@@ -111,7 +114,8 @@ def with_calls(message: AIMessage, calls: Mapping[int, dict[str, Any]]) -> AIMes
 def sendable(message: BaseMessage) -> BaseMessage:
     """Return a message without lone surrogates, on which HTTP clients fail."""
     content = message.content
-    if isinstance(content, str) and content.isascii() and not getattr(message, "tool_calls", None):
+    # Asking a pydantic model for a field that it lacks is slow, and this runs for every message.
+    if isinstance(content, str) and content.isascii() and not vars(message).get("tool_calls"):
         return message
     fields = {name: getattr(message, name, None) for name in ("content", "tool_calls")}
     changed = {name: new for name, old in fields.items() if (new := _encodable(old)) != old}

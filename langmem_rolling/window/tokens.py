@@ -65,10 +65,18 @@ class Counter:
             tokens = self._texts[key] = self._count(text)
         return tokens
 
+    def said(self, text: str) -> int:
+        """Count a message that holds nothing but a text."""
+        return _MESSAGE_FRAMING + self.text(text)
+
     def message(self, message: BaseMessage) -> int:
         """Count a message with its framing, name, tool calls, media and reasoning."""
+        content = message.content
         calls = list(tool_calls_of(message))
-        tokens = _MESSAGE_FRAMING + self._content(message.content, has_calls=bool(calls))
+        is_plain = not (calls or message.name or message.additional_kwargs)
+        if is_plain and type(content) is str and message.type in ("human", "ai"):
+            return self.said(content)
+        tokens = _MESSAGE_FRAMING + self._content(content, has_calls=bool(calls))
         if message.name:
             tokens += 1 + self.text(message.name)
         if isinstance(message, ToolMessage):

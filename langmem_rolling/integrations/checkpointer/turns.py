@@ -27,7 +27,6 @@ from langmem_rolling.graph.run import prepare
 from langmem_rolling.integrations.checkpointer import channel, progress
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, store
 from langmem_rolling.integrations.checkpointer.view import Reading, View
-from langmem_rolling.messages.text import role_of
 from langmem_rolling.parts import Parts
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
@@ -113,7 +112,6 @@ class Turns:
             # The middleware, if there is one, has done all the rest already.
             if reading and not is_edit and (not messages or reading.ends_with_the_head()):
                 return
-            begins_anew = reading and reading.begins_anew()
         if is_edit:
             # An erasure finds a user's checkpoints by their threads in the archive.
             self._thread(request, create=True)
@@ -121,11 +119,6 @@ class Turns:
             # The run may still hold what was erased while it ran. What it stored doesn't.
             _, messages = yield from channel.read(saver, saver.get_tuple(stored.config) or stored)
         request = replace(request, intent=progress.intent_of(config, messages))
-        if begins_anew:
-            # Else a reply that repeats the thread's last would make the list look like a resend.
-            users = [at for at, message in enumerate(messages, 1) if role_of(message) == "user"]
-            asked = replace(request, messages=messages[: max(users, default=0)])
-            yield from self._archive(asked, config, compress=False)
         if messages and self._trim and not (is_edit or self._frame.limit or self._has_warned):
             self._has_warned = True
             logger.warning(

@@ -69,13 +69,6 @@ class Reading:
         heads = stored.links(self._session, self._thread, length - 1, length)
         return [(head.id_hash, head.digest) for head in heads] == [(id_hash(last), digest_of(last))]
 
-    def begins_anew(self) -> bool:
-        """Tell whether the list opens with an id that the thread, though not empty, lacks."""
-        first = next((m for m in self._messages if _is_said(m) and role_of(m) != "system"), None)
-        if first is None or (key := id_hash(first)) is None or not self._thread.length:
-            return False
-        return not stored.links_by(self._session, self._thread, "id_hash", [key])
-
     def archived(self, *, trim: bool) -> list[BaseMessage]:
         """Return the list for a thread that has messages in the archive but no checkpoint."""
         if not trim:
