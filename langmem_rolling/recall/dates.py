@@ -21,7 +21,7 @@ def find_period(folded: str, today: date) -> tuple[Period | None, str]:
     Of several dates, it is the span of all. A date with no year is the latest such day so far.
     """
     found: list[Period] = []
-    for cue, pattern, read in _RULES:
+    for cue, pattern, read in _ENGLISH_RULES if folded.isascii() else _RULES:
         if cue.search(folded):
             for match in _matches(pattern, folded):
                 try:
@@ -258,3 +258,4 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ),
 ]
 _RULES = [(re.compile(cue), re.compile(pattern), read) for cue, pattern, read in _PATTERNS]
+_ENGLISH_RULES = [rule for rule in _RULES if rule[0].pattern.isascii()]

@@ -17,7 +17,7 @@ from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.excerpt import EXCERPT_CHARACTERS, excerpt
 from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.recall.meaning import Meaning
-from langmem_rolling.recall.question import Question, is_small_talk, naming, read_question
+from langmem_rolling.recall.question import SHORT, Question, is_small_talk, naming, read_question
 from langmem_rolling.recall.ranking import Ranked, Reach, rank
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.settings import Settings
@@ -92,7 +92,8 @@ class Recall:
         text = content_text(request.message)
         if is_small_talk(text):
             return []
-        question = read_question(text, self._settings.now(), self.weights, _leaned_on(earlier))
+        before = _leaned_on(earlier) if len(text) <= SHORT else []
+        question = read_question(text, self._settings.now(), self.weights, before)
         vector = None
         if self._meaning and not self._meaning.hanging:
             with self._database.read() as session:
@@ -105,7 +106,7 @@ class Recall:
             reach = replace(self._reach_of(request), shown=np.array(sorted(places), np.int64))
             ranked = self._rank(session, reach, question, vector)
             recalled = self._unasked([one for one in ranked if one.message not in shown])
-            hits = _hits(session, thread.scope, recalled, question, self._excerpt_size)
+            hits = _hits(session, thread.scope, recalled, question, self._excerpt_size, thread)
         self._mention(request, ranked)
         # A question that only stands near a match answers nothing, and may pass for the request.
         return [
@@ -221,11 +222,14 @@ def _hits(
     ranked: Sequence[Ranked],
     question: Question,
     size: int = EXCERPT_CHARACTERS,
+    current: Thread | None = None,
 ) -> list[Hit]:
     if not ranked:
         return []
     records = {r.id: r for r in messages.records(session, scope, [one.message for one in ranked])}
-    names = entries.thread_names(session, {record.thread for record in records.values()})
+    names = {current.id: current.name} if current else {}
+    if others := {record.thread for record in records.values()} - names.keys():
+        names |= entries.thread_names(session, others)
     return [
         Hit(
             record.message,

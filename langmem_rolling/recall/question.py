@@ -23,10 +23,11 @@ from langmem_rolling.recall.weights import Weights
 from langmem_rolling.recall.words import ASKING, PLEASANTRIES, SMALL_TALK, STOP_CHARACTERS
 
 MOST_TERMS = 64
+SHORT = 80
+"""The most characters in small talk or a follow-up."""
 
 # Someone who pastes a document asks about it at its start or its end.
 _END = 600
-_SHORT = 80
 _LEANED_ON = 50
 _SENTENCE = re.compile(r"(?<=[。?!\n])|(?<=\. )")
 _SPEECH = "(?:say|said|tell|told|mention|ask|recommend|suggest|advise|give|gave|write|wrote)"
@@ -112,7 +113,7 @@ def read_question(
     found: dict[int, Term] = {}
     # Of several questions, it is the last that waits for an answer.
     _gather(found, asking[-1] if asking else undated, 1, weights, subject=True)
-    if len(sentences) > 1:
+    if asking and len(sentences) > 1:
         aside = weights.aside if any(term.subject for term in found.values()) else 1
         _gather(found, undated, aside, weights, subject=True)
     subjects = sum(term.subject for term in found.values())
@@ -120,7 +121,7 @@ def read_question(
         _gather(found, folded, weights.weak_term, weights, subject=False)
     if _DIGIT.search(undated):
         _read_identifiers(found, undated)
-    if earlier and len(text) <= _SHORT and (_leans_back(folded) or not (subjects or period)):
+    if earlier and len(text) <= SHORT and (_leans_back(folded) or not (subjects or period)):
         for distance, before in enumerate(earlier, 1):
             # However long that text was, it must not drown the question's own few words.
             share = min(1, (_LEANED_ON / max(len(_ends(before)), 1)) ** 0.5) / distance
@@ -160,7 +161,7 @@ def naming(question: Question, speakers: Collection[int], weights: Weights) -> Q
 
 def is_small_talk(text: str) -> bool:
     """Tell whether a message only greets, thanks or agrees."""
-    if len(text) > _SHORT:
+    if len(text) > SHORT:
         return False
     words, phrases = _small_talk()
     folded = fold(text)

@@ -6,6 +6,7 @@ speaker, date, substance and strength.
 
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -237,17 +238,23 @@ def _exchanges(rows: Candidates, matching: Flags) -> Ints:
 def _boost(rows: Candidates, question: Question, mean_length: float, weights: Weights) -> Floats:
     # The floor keeps a one-word answer above the long messages that merely stand near it.
     boost = (rows.length / mean_length).clip(_SHORTEST, _LONGEST) ** weights.substance
-    boost *= 1 - weights.substance * (rows.traits & ONLY_ASKS > 0)
-    if question.role:
-        boost *= 1 + weights.speaker * (rows.traits & question.role > 0)
-    else:
-        boost *= 1 - weights.substance * (rows.traits & ABOUT_LISTENER > 0)
-    if question.wanted:
-        boost *= 1 + weights.wanted * (rows.traits & question.wanted > 0)
+    boost *= _by_traits(question.role, question.wanted, weights)[rows.traits]
     # In "What did Ann tell Bo?", the first name is the likelier speaker.
     for order, speaker in enumerate(question.speakers, 1):
         boost *= 1 + weights.speaker / order * (rows.speaker == speaker)
     return np.asarray(boost)
+
+
+@cache
+def _by_traits(role: int, wanted: int, weights: Weights) -> Floats:
+    """Return the boost for each value that `traits` can have."""
+    traits = np.arange(256)
+    boost = 1 - weights.substance * (traits & ONLY_ASKS > 0)
+    if role:
+        boost *= 1 + weights.speaker * (traits & role > 0)
+    else:
+        boost *= 1 - weights.substance * (traits & ABOUT_LISTENER > 0)
+    return np.asarray(boost * (1 + weights.wanted * (traits & wanted > 0)))
 
 
 def _led_by_a_match(scores: Floats, alone: Floats, literal: Floats) -> Floats:
