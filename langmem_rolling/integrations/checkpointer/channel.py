@@ -44,21 +44,51 @@ def read(saver: Saver, found: CheckpointTuple) -> Flow[tuple[list[Any], list[Bas
     try:
         if writes:
             items = _replayed(items, [write for _, _, write in writes])
-        # A list of bare texts is more likely a log than a conversation.
-        is_log = all(isinstance(item, str) for item in items)
-        return items, [] if is_log else list(map(_parsed, items))
     except InvalidInputError:
         return items, []
+    return items, _conversation(items)
+
+
+class Opening(list[BaseMessage]):
+    """What a new thread's state starts with, before any input has shown the graph's form.
+
+    LangGraph's message reducers take it for the list that it is. One that joins with `+` gets it in
+    the form of what is joined, and without it if that is no conversation.
+    """
+
+    def __init__(self, messages: Sequence[BaseMessage] = ()) -> None:
+        super().__init__(messages)
+        self._length = len(messages)
+
+    def __add__(self, items: Any) -> Any:
+        if len(self) != self._length:
+            # A reducer has added to it in place, so now it is the graph's own list.
+            return list(self) + items
+        if not isinstance(items, list):
+            return items
+        if not items:
+            return self
+        return in_form(list(self), [], items) + items if _conversation(items) else items
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def in_form(
     shown: list[BaseMessage], messages: Sequence[BaseMessage], items: Sequence[Any]
 ) -> list[Any]:
-    """Return the channel's own items where they stay, and ours as dicts if those are dicts."""
+    """Return the channel's own items where they stay, and ours as dicts or pairs if those are."""
     own = {id(message): item for message, item in zip(messages, items, strict=False)}
     if not items or any(isinstance(item, BaseMessage) for item in items):
         return [own.get(id(message), message) for message in shown]
-    return [own.get(id(message)) or _as_dict(message) for message in shown]
+    plain = _as_pair if all(isinstance(item, list | tuple) for item in items) else _as_dict
+    return [own.get(id(message)) or plain(message) for message in shown]
+
+
+def _as_pair(message: BaseMessage) -> Any:
+    fields = _as_dict(message)
+    # Only a dict has room for a tool call or its id.
+    return (fields["role"], fields["content"]) if len(fields) == 2 else fields
 
 
 def _as_dict(message: BaseMessage) -> Any:
@@ -105,6 +135,16 @@ def _replayed(seed: list[Any], writes: Iterable[Any]) -> list[Any]:
             else:
                 state.pop(message.id, None)
     return list(state.values())
+
+
+def _conversation(items: Sequence[Any]) -> list[BaseMessage]:
+    # A list of bare texts is more likely a log than a conversation.
+    if all(isinstance(item, str) for item in items):
+        return []
+    try:
+        return list(map(_parsed, items))
+    except InvalidInputError:
+        return []
 
 
 def _parsed(item: Any) -> BaseMessage:

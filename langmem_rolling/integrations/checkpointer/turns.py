@@ -194,14 +194,15 @@ class Turns:
             return found
         with self._parts.database.read() as session:
             others = [t for t in threads.in_scope(session, thread.scope) if t.id != thread.id]
+        shown = channel.Opening(shown)
         for other in others[-1:]:
-            # Only an earlier thread can tell in what form this graph keeps its messages.
+            # An earlier thread tells in what form this graph keeps messages, whatever its reducer.
             where: RunnableConfig = {"configurable": {"thread_id": other.name, "checkpoint_ns": ""}}
             if earlier := (yield from ask(saver, "get_tuple", where)):
                 items, messages = yield from channel.read(saver, earlier)
                 if items and not messages:
                     return found
-                shown = channel.in_form(shown, [], items)
+                shown = channel.in_form(shown, [], items) if items else shown
         return channel.replaced(found or (yield from channel.put_empty(saver, config)), shown)
 
     def _archive(

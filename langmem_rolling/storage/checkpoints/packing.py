@@ -65,7 +65,7 @@ class Packer:
         return _mapped(value, self._packed)
 
     def _packed(self, value: Any) -> Any:
-        if type(value) is list:
+        if isinstance(value, list):
             kinds = set(map(type, value))
             is_messages = kinds and all(issubclass(kind, BaseMessage) for kind in kinds)
             return forms.AS_LIST + self._store(value) if is_messages else value

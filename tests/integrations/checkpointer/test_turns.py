@@ -9,7 +9,14 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+    convert_to_messages,
+)
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -272,6 +279,60 @@ def test_a_state_of_dicts_is_handed_dicts(open_memory, model):
     assert asked_in(memory.history("t")) == list(range(15)) and len(memory.history("t")) == 30
     memory.remember("Ming lives in Chengdu.", user_id="ming")
     assert "Chengdu" in talk(app, 1, where=config("next"))["messages"][0]["content"]
+
+
+@pytest.mark.parametrize("saver", [lambda: None, InMemorySaver])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda role, text: {"role": role, "content": text},
+        lambda role, text: (role, text),
+        lambda role, text: convert_to_messages([(role, text)])[0],
+    ],
+    ids=["dicts", "pairs", "objects"],
+)
+def test_a_users_first_thread_gets_facts_in_the_graphs_own_form(open_memory, saver, form):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    memory = open_memory()
+    memory.remember("Ming lives in Chengdu.", user_id="ming")
+    builder = StateGraph(State).add_node("answer", lambda _: {"messages": [form("ai", "Hello")]})
+    app = builder.add_edge(START, "answer").compile(checkpointer=memory.checkpointer(saver()))
+    notes, *said = app.invoke({"messages": [form("user", "Hi")]}, config())["messages"]
+    assert isinstance(notes, BaseMessage if isinstance(said[0], BaseMessage) else type(said[0]))
+    assert "Chengdu" in str(notes)
+    assert said == [form("user", "Hi"), form("ai", "Hello")]
+    assert [message.text for message in memory.history("t")] == ["Hi", "Hello"]
+
+
+@pytest.mark.parametrize(("kind", "item"), [(list, ["started"]), (str, "started"), (int, 1)])
+def test_facts_stay_out_of_a_channel_that_holds_no_conversation(open_memory, kind, item):
+    class State(TypedDict):
+        messages: Annotated[kind, operator.add]
+
+    memory = open_memory()
+    memory.remember("Ming lives in Chengdu.", user_id="ming")
+    builder = StateGraph(State).add_node("log", lambda _: {"messages": item}).add_edge(START, "log")
+    app = builder.compile(checkpointer=memory.checkpointer())
+    assert app.invoke({"messages": item}, config()) == {"messages": item + item}
+
+
+def test_a_list_that_its_reducer_extends_in_place_is_an_ordinary_list(open_memory, model):
+    class State(TypedDict):
+        messages: Annotated[list, operator.iadd]
+
+    def answer(state):
+        return {"messages": [model.invoke(state["messages"] + ["Be brief."])]}
+
+    memory = open_memory()
+    memory.remember("Ming lives in Chengdu.", user_id="ming")
+    builder = StateGraph(State).add_node(answer).add_edge(START, "answer")
+    builder.compile(checkpointer=memory.checkpointer()).invoke(
+        {"messages": [HumanMessage("Hi")]}, config()
+    )
+    notes, *said = contents(model.calls[0])
+    assert "Chengdu" in notes and said == ["Hi", "Be brief."]
 
 
 def test_summaries_reach_callbacks_and_stay_out_of_the_token_stream(open_memory, model, writer):
