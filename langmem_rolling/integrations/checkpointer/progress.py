@@ -14,13 +14,16 @@ from langgraph.constants import START
 from langgraph.runtime import Runtime
 
 from langmem_rolling.archive.placing import Intent
+from langmem_rolling.integrations.checkpointer.repeats import Outset
 from langmem_rolling.storage.protocol import Database
+from langmem_rolling.storage.threads import Thread
 
 _RUNTIME, _TASK_ID, _SENDS = "__pregel_runtime", "__pregel_task_id", "__pregel_tasks"
 _DURABILITY = "__pregel_durability"
 # LangGraph keeps keys with this prefix out of metadata and streams.
 _START = "__pregel_langmem_rolling_start"
 _DATABASE = "__pregel_langmem_rolling_database"
+_OUTSET = "__pregel_langmem_rolling_outset"
 _ANY_MESSAGE = True
 _EDGE, _JOIN = "branch:", "join:"
 
@@ -49,6 +52,7 @@ def is_addressed(config: RunnableConfig) -> bool:
 def note_start(config: RunnableConfig, last: BaseMessage | None = None) -> None:
     """Note where a run starts, in the config that LangGraph hands to its nodes and its saver."""
     config["configurable"][_START] = is_addressed(config), last and last.id
+    config["configurable"].pop(_OUTSET, None)
 
 
 def note_if_racing(config: RunnableConfig, found: CheckpointTuple | None) -> None:
@@ -68,6 +72,17 @@ def intent_of(config: RunnableConfig, messages: Sequence[BaseMessage]) -> Intent
         return "rewind"
     carries_on = last is _ANY_MESSAGE or (last and any(m.id == last for m in reversed(messages)))
     return "extend" if carries_on else "unknown"
+
+
+def note_outset(config: RunnableConfig, thread: Thread, messages: Sequence[BaseMessage]) -> None:
+    """Note what a turn starts from, if no id will tie its list to the thread."""
+    if thread.length and not (is_addressed(config) or (messages and messages[-1].id)):
+        config["configurable"][_OUTSET] = Outset(thread, tuple(messages))
+
+
+def outset_of(config: RunnableConfig) -> Outset | None:
+    outset: Outset | None = config["configurable"].get(_OUTSET)
+    return outset
 
 
 def note_database(config: RunnableConfig, database: Database) -> None:

@@ -26,7 +26,7 @@ from langmem_rolling.graph.request import Request
 from langmem_rolling.graph.run import prepare
 from langmem_rolling.integrations.checkpointer import channel, progress
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, store
-from langmem_rolling.integrations.checkpointer.view import Reading, View
+from langmem_rolling.integrations.checkpointer.view import Reading, View, is_notes
 from langmem_rolling.parts import Parts
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.checkpoints.saver import DatabaseSaver
@@ -125,7 +125,12 @@ class Turns:
                 'With max_tokens="model" and no middleware, the checkpointer knows no limit and '
                 "trims nothing. Give max_tokens as a number, or the memory a model with a profile."
             )
-        if messages:
+        outset = None if is_edit else progress.outset_of(config)
+        if outset and outset.archive_turn(
+            self._parts.database, messages, self._parts.settings.now()
+        ):
+            yield from self._archive(request, config)
+        elif messages:
             yield from self._archive(replace(request, messages=messages), config, not is_edit)
 
     def _continued(
@@ -151,6 +156,7 @@ class Turns:
         elif is_run:
             progress.note_start(config, messages[-1])
             shown = yield from self._start(config, thread, replace(request, messages=messages))
+            progress.note_outset(config, thread, shown)
         else:
             shown = self._view(thread, messages).messages
         if len(shown) == len(messages) and all(map(is_, shown, messages)):
@@ -190,6 +196,7 @@ class Turns:
             return found
         messages = self._read(thread, [], lambda reading: reading.archived(trim=self._trim))
         shown = yield from self._start(config, thread, replace(request, messages=messages))
+        progress.note_outset(config, thread, [m for m in shown if not is_notes(m)])
         if not shown:
             return found
         with self._parts.database.read() as session:
