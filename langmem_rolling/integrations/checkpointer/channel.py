@@ -74,12 +74,17 @@ class Opening(list[BaseMessage]):
         return list, (list(self),)
 
 
+def keeps_marks(items: Sequence[Any]) -> bool:
+    """Tell whether a state holds message objects. Without its mark, a cut copy reads as an edit."""
+    return not items or any(isinstance(item, BaseMessage) for item in items)
+
+
 def in_form(
     shown: list[BaseMessage], messages: Sequence[BaseMessage], items: Sequence[Any]
 ) -> list[Any]:
     """Return the channel's own items where they stay, and ours as dicts or pairs if those are."""
     own = {id(message): item for message, item in zip(messages, items, strict=False)}
-    if not items or any(isinstance(item, BaseMessage) for item in items):
+    if keeps_marks(items):
         return [own.get(id(message), message) for message in shown]
     plain = _as_pair if all(isinstance(item, list | tuple) for item in items) else _as_dict
     return [own.get(id(message)) or plain(message) for message in shown]

@@ -155,7 +155,8 @@ class Turns:
             shown = self._read(thread, messages, lambda reading: reading.shared(self._frame))
         elif is_run:
             progress.note_start(config, messages[-1])
-            shown = yield from self._start(config, thread, replace(request, messages=messages))
+            request = replace(request, messages=messages)
+            shown = yield from self._start(config, thread, request, channel.keeps_marks(items))
             progress.note_outset(config, thread, shown)
         else:
             shown = self._view(thread, messages).messages
@@ -164,7 +165,7 @@ class Turns:
         return channel.replaced(found, channel.in_form(shown, messages, items))
 
     def _start(
-        self, config: RunnableConfig, thread: Thread, request: Request
+        self, config: RunnableConfig, thread: Thread, request: Request, may_cut: bool = True
     ) -> Flow[list[BaseMessage]]:
         """Return the list that a turn starts from. As a rule the last has left nothing to do."""
         messages = list(request.messages)
@@ -176,7 +177,7 @@ class Turns:
         else:
             return view.messages
         view = self._view(thread, messages)
-        if view.place == "head" and self._is_over(view.messages):
+        if may_cut and view.place == "head" and self._is_over(view.messages):
             # The rest is room for the prompt and the question, which we aren't shown.
             frame = replace(self._frame, limit=int(self._frame.limit * COMPRESS_AT))
             with suppress(WindowTooSmallError):

@@ -1,4 +1,4 @@
-"""A turn in the same words as an earlier one is a new turn."""
+"""Turns that no id ties to their thread: in a state of dicts, and after a deletion."""
 
 import operator
 from typing import Annotated, TypedDict
@@ -32,6 +32,16 @@ def test_a_state_without_ids_loses_no_repeated_turn(open_memory, period):
     app = dict_bot(memory.checkpointer())
     assert max(len(ask(app, n)["messages"]) for n in asked) < 20
     assert asked_in(memory.history("t")) == asked and len(memory.history("t")) == 48
+
+
+def test_a_huge_reply_in_a_state_of_dicts_stays_whole_in_the_archive(open_memory):
+    replies = ["Yes.", "big " * 2_000, *(f"Reply {n}." for n in range(5))]
+    memory, script = open_memory(), iter(replies)
+    app = dict_bot(memory.checkpointer(), lambda state: next(script))
+    for n in range(len(replies)):
+        state = ask(app, n)
+    assert contents(memory.history("t"))[1::2] == replies
+    assert "big" not in str(state)
 
 
 def test_a_question_that_a_node_has_archived_is_not_stored_again(open_memory):
