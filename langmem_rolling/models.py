@@ -39,6 +39,9 @@ def resolve_model(model: object) -> Model | None:
         raise InvalidInputError(
             f'model must be a chat model, "provider:name" or None, not {type(model).__name__}.'
         )
+    if "://" in model:
+        # It isn't shown, since a URL may hold a password.
+        raise InvalidInputError("model must not be a URL. A database's URL goes in `database=`.")
     from langchain.chat_models import init_chat_model
 
     try:

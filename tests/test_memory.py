@@ -65,6 +65,12 @@ def test_a_wrong_argument_is_named(wrong, named):
         wrong(memory)
 
 
+def test_a_database_url_given_as_the_model_is_not_echoed():
+    with pytest.raises(InvalidInputError, match="database=") as refused:
+        RollingMemory("postgresql://app:hunter2@127.0.0.1/memory")
+    assert "hunter2" not in str(refused.value) and refused.value.__context__ is None
+
+
 def test_the_models_limit_needs_a_profile():
     memory = RollingMemory(database=":memory:", max_tokens="model")
     with memory, pytest.raises(InvalidInputError, match="profile"):

@@ -55,6 +55,22 @@ def align(items: Sequence[Item], links: Iterable[Link], head: int | None) -> lis
     return best
 
 
+def resent_order(items: Sequence[Item], links: Iterable[Link]) -> list[int]:
+    """Return the indexes in the thread's order if old messages follow newer ones, else nothing.
+
+    A reducer leaves them so when an app resends its whole history onto a trimmed state.
+    """
+    positions = {x.id_hash: x.position for x in links if x.active == CURRENT and x.id_hash}
+    newest, stop = -1, 0
+    for count, item in enumerate(items, 1):
+        if (position := positions.get(item.id_hash or 0, newest)) < newest:
+            stop = count
+        else:
+            newest = position
+    ahead = sorted(range(stop), key=lambda at: positions.get(items[at].id_hash or 0, newest + 1))
+    return ahead and [*ahead, *range(stop, len(items))]
+
+
 class _Known:
     """The links that a list may match, by id and by content."""
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from langchain_core.messages import BaseMessage, ChatMessage
 
 from langmem_rolling.archive import branches
-from langmem_rolling.archive.align import Item
+from langmem_rolling.archive.align import Item, resent_order
 from langmem_rolling.archive.placing import Intent, by_ids, is_revision, place
 from langmem_rolling.messages.digest import digest_of, id_hash
 from langmem_rolling.messages.marks import is_from_a_window, is_ours, is_pinned, pin, standing_for
@@ -85,6 +85,9 @@ def take(
 
     items = [Item.of(message) for message, _ in body]
     links, matches, head, first_new = place(session, thread, items, intent)
+    if len(dated) < len(messages) and (order := resent_order(items, links)):
+        body, items = [body[at] for at in order], [items[at] for at in order]
+        links, matches, head, first_new = place(session, thread, items, intent)
     if not matches and body and head == thread.head:
         thread = replace(thread, opened_at=thread.length)
     departs = head != thread.head

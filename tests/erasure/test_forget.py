@@ -301,3 +301,12 @@ def test_a_forgotten_fact_is_not_learnt_from_a_copy_on_a_new_branch(open_memory)
     memory.forget(fact_id=memory.learn("ming")[0].id)
     memory.prepare([messages[0], AIMessage("Edited"), *messages[2:]], **HERE)
     assert memory.learn("ming") == []
+
+
+def test_a_deleted_threads_id_can_go_to_another_user(memory):
+    saver = memory.checkpointer()
+    agent = create_agent(ScriptedModel(), middleware=[memory.middleware()], checkpointer=saver)
+    agent.invoke({"messages": SECRET}, config())
+    saver.delete_thread("t")
+    state = agent.invoke({"messages": "Hello"}, config("t", "eve"))
+    assert contents(state["messages"]) == contents(memory.history("t")) == ["Hello", "Noted."]

@@ -233,7 +233,7 @@ class Turns:
         name, user_id = request.thread_id or "", request.user_id
         with self._parts.database.read() as session:
             thread = threads.find(session, name)
-        if create and (thread is None or (user_id and not thread.user_id)):
+        if create and (thread is None or user_id not in (None, thread.user_id)):
             with self._parts.database.write() as session:
                 return open_thread(session, name, user_id)
         if thread:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.archive.align import Item, align
+from langmem_rolling.archive.align import Item, align, resent_order
 from langmem_rolling.facts import standing
 from langmem_rolling.messages.digest import digest_of, id_hash
 from langmem_rolling.messages.marks import MEMORY_OPENING, is_ours
@@ -135,6 +135,8 @@ class Reading:
         known = {link.id_hash for link in links}
         if digests := {item.digest for item in items if item.id_hash not in known}:
             links += stored.links_by(self._session, self._thread, "digest", digests)
+        if any(map(is_notes, self._messages)) and (order := resent_order(items, links)):
+            said, items = [said[at] for at in order], [items[at] for at in order]
         return {id(said[at]): link for at, link, _ in align(items, links, self._thread.head)}
 
     def _draft(self, frame: Frame) -> tuple[Draft, bool]:
