@@ -35,7 +35,7 @@ from tests.support.memories import summariser
         {"model": "nonesuch:model"},
         {"database": "mysql://host/db"},
     ],
-    ids=repr,
+    ids=lambda option: next(iter(option)),
 )
 def test_a_wrong_option_is_named_and_creates_no_file(tmp_path, option):
     with pytest.raises(InvalidInputError, match=next(iter(option))):
