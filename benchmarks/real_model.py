@@ -203,7 +203,7 @@ def main() -> None:
     print(f"{options.model}: {len(turns)} turns, {size:,} tokens, limit {options.limit:,}\n")
     print(
         f"| memory | right answers of {len(DETAILS)} | detail in the window | largest window "
-        "| memory's calls | tokens read | tokens written |\n| --- |" + " ---: |" * 6
+        "| calls that finished | tokens they read | tokens they wrote |\n| --- |" + " ---: |" * 6
     )
     with ThreadPoolExecutor(options.jobs) as pool:
         for row in pool.map(lambda name: measure(name, turns, options), options.only or MEMORIES):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 from click.testing import CliRunner
 
-from langmem_rolling.cli.demo import demo
+from langmem_rolling.cli import main
 from langmem_rolling.cli.demo_play import LIMIT
 from tests.support.openai_server import OpenAIServer, error
 
@@ -26,7 +26,9 @@ def test_the_window_rolls_and_an_early_detail_comes_back_offline(
     monkeypatch.chdir(tmp_path)
     if vocabularies == "none":
         monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    output = CliRunner().invoke(demo, ["--language", language], catch_exceptions=False).output
+    output = (
+        CliRunner().invoke(main, ["demo", "--language", language], catch_exceptions=False).output
+    )
 
     sizes = [int(size) for size in re.findall(r"^ +\d+  [#.]+ +(\d+)", output, re.MULTILINE)]
     assert (
@@ -42,7 +44,7 @@ def test_the_window_rolls_and_an_early_detail_comes_back_offline(
 
 
 def test_both_conversations_play_by_default():
-    assert re.findall("== (.*) ==", CliRunner().invoke(demo).output) == [
+    assert re.findall("== (.*) ==", CliRunner().invoke(main, ["demo"]).output) == [
         "English",
         "Traditional Chinese",
     ]
@@ -59,7 +61,9 @@ def server(monkeypatch):
 def test_a_named_model_replies_and_summarises(server):
     said = "These words come from the model, and there are enough of them to fill a window in time."
     server.always["local"] = lambda body: None if "response_format" in body else said
-    output = CliRunner().invoke(demo, ["--model", "openai:local", "--language", "en"]).output
+    output = (
+        CliRunner().invoke(main, ["demo", "--model", "openai:local", "--language", "en"]).output
+    )
     assert said in section(output, "The summary in the last window:")
     assert said in section(output, "The reply:")
     assert "Every reply is scripted" not in output
@@ -67,6 +71,6 @@ def test_a_named_model_replies_and_summarises(server):
 
 def test_a_model_that_refuses_ends_the_demo_with_its_reason(server):
     server.always["local"] = error(401, "Incorrect API key.")
-    result = CliRunner().invoke(demo, ["--model", "openai:local"])
+    result = CliRunner().invoke(main, ["demo", "--model", "openai:local"])
     assert result.exit_code == 1
     assert "Incorrect API key" in result.output

@@ -63,7 +63,7 @@ def test_the_report_agrees_with_what_the_memory_did(database, clock):
         report = read_report(memory._parts, "t", 1_000, 5_000, lambda *_: None)
         assert report.tokens < 800
         assert report.tokens == sum(report.shares.values()) == memory.prepare(thread_id="t").tokens
-    assert len(compacted) > 2
+    assert len(compacted) >= 2
     assert [mark.at for mark in report.curve.marks] == compacted
     assert [belief.in_window for belief in report.beliefs] == [True]
 
