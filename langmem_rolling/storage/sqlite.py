@@ -157,7 +157,7 @@ class SqliteDatabase:
             return self._idle.pop()
         except IndexError:
             connection = sqlite3.connect(
-                self.path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+                self.path, timeout=_PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
             )
         connection.execute("PRAGMA secure_delete = ON")
         return connection
