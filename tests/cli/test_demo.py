@@ -2,52 +2,115 @@
 
 import re
 import socket
+from functools import partial
 from itertools import pairwise
 
 import pytest
 from click.testing import CliRunner
+from langchain_core.messages import AIMessage
 
-from langmem_rolling.cli import main
-from langmem_rolling.cli.demo_play import LIMIT
+from langmem_rolling import RollingMemory
+from langmem_rolling.cli import demo_chat, demo_tool_loop, main
+from langmem_rolling.cli.demo_model import CallRecorder, ModelCall
+from langmem_rolling.cli.demo_output import say_chart
 from tests.support.openai_server import OpenAIServer, error
 
 
+def demo(*arguments):
+    return CliRunner().invoke(main, ["demo", *arguments], catch_exceptions=False)
+
+
 def section(output, heading):
-    return output.partition(heading)[2].split("\n\n")[0]
+    return " ".join(output.partition(heading)[2].split("\n\n")[0].split())
+
+
+def headings(output):
+    return re.findall("== (.*) ==", output)
 
 
 @pytest.mark.parametrize("vocabularies", ["as found", "none"])
-@pytest.mark.parametrize(("language", "detail"), [("en", "4172"), ("zh", "5836")])
-def test_the_window_rolls_and_an_early_detail_comes_back_offline(
-    language, detail, vocabularies, monkeypatch, tmp_path
-):
+def test_every_scene_plays_offline_in_two_screens(vocabularies, monkeypatch, tmp_path):
     connections = []
     monkeypatch.setattr(socket.socket, "connect", connections.append)
     monkeypatch.chdir(tmp_path)
     if vocabularies == "none":
         monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    output = (
-        CliRunner().invoke(main, ["demo", "--language", language], catch_exceptions=False).output
-    )
+    output = demo().output
 
-    sizes = [int(size) for size in re.findall(r"^ +\d+  [#.]+ +(\d+)", output, re.MULTILINE)]
+    assert output.startswith("The model is scripted")
+    assert headings(output) == [
+        "A long chat stays under its limit",
+        "A later thread recalls a detail (English)",
+        "A later thread recalls a detail (Traditional Chinese)",
+        "A long tool loop keeps its plan and its identifiers",
+    ]
+    assert "allergic to walnuts" in section(output, "keeps all 44 messages")
+    assert "reply: The code is 4172. You told me on 2025-04-18." in output
+    assert "reply: 密碼是5836，你在2025-04-18告訴過我。" in output
     assert (
-        max(sizes) <= LIMIT < int(re.search(r"([\d,]+) tokens, word", output)[1].replace(",", ""))
+        'an excerpt of the user, from thread "planning" on 2025-04-18: '
+        "I've rented a cabin near Coniston. The owner says the key box code is 4172."
+    ) in section(output, "memory.explain()")
+    assert section(output, "with trim_messages").startswith(
+        "the user's request yes no the write_todos plan yes no the ticket id, CHG-48213 yes no"
     )
-    assert sum(after < before - 50 for before, after in pairwise(sizes)) >= 2
-    assert "User: " in section(output, "The summary in the last window:")
-    assert detail in section(output, "Recalled for it")
-    assert detail in section(output, "The reply (scripted")
-    assert f"holds all {2 * len(sizes)} messages" in output
-    assert "Every reply is scripted, and summaries are extractive" in output
+    assert "close_ticket answered: Closed CHG-48213." in output
+    lines = output.splitlines()
+    assert len(lines) <= 80
+    assert max(map(len, lines)) <= 80
     assert (connections, list(tmp_path.iterdir())) == ([], [])
 
 
-def test_both_conversations_play_by_default():
-    assert re.findall("== (.*) ==", CliRunner().invoke(main, ["demo"]).output) == [
-        "English",
-        "Traditional Chinese",
+def test_a_language_plays_alone():
+    output = demo("--language", "zh").output
+    assert headings(output) == [
+        "A long chat stays under its limit",
+        "A later thread recalls a detail (Traditional Chinese)",
     ]
+    assert "我叫怡君" in section(output, "keeps all 36 messages")
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_the_chats_window_rolls_under_its_limit(language):
+    calls = demo_chat.run_chat(demo_chat.load_scripts()[language], None).planning_calls
+    sizes = [call.count(call.window) for call in calls]
+    assert max(sizes) <= demo_chat.LIMIT < calls[-1].count(calls[-1].whole_thread)
+    assert sum(after < before - 50 for before, after in pairwise(sizes)) >= 2
+
+
+def test_trimming_gets_the_whole_of_the_same_limit(capsys):
+    calls = demo_tool_loop.run_tool_loop()
+    demo_tool_loop.show_tool_loop(calls)
+    trimmed = re.search(r"tokens +[\d,]+ +([\d,]+)", capsys.readouterr().out)[1].replace(",", "")
+    one_step = calls[4].count(calls[4].window) - calls[3].count(calls[3].window)
+    assert demo_tool_loop.LIMIT - one_step < int(trimmed) <= demo_tool_loop.LIMIT
+    assert max(call.count(call.window) for call in calls) <= demo_tool_loop.LIMIT
+
+
+def test_the_demo_fails_if_nothing_is_recalled(monkeypatch):
+    monkeypatch.setattr(demo_chat, "RollingMemory", partial(RollingMemory, recall_scope="thread"))
+    result = demo("--language", "en")
+    assert result.exit_code == 1
+    assert "the window held no excerpt with the code" in result.output
+
+
+def test_the_demo_fails_if_the_tickets_id_leaves_the_window(monkeypatch):
+    class LastMessagesOnly(CallRecorder):
+        def wrap_model_call(self, request, handler):
+            return handler(request.override(messages=request.messages[-20:]))
+
+    monkeypatch.setattr(demo_tool_loop, "CallRecorder", LastMessagesOnly)
+    result = demo("--language", "en")
+    assert result.exit_code == 1
+    assert "the window no longer held the ticket's id" in result.output
+
+
+def test_a_column_is_as_high_as_its_window_is_large(capsys):
+    calls = [ModelCall([AIMessage("")] * size, [AIMessage("")] * 90, len) for size in (10, 60, 30)]
+    say_chart(calls, 60)
+    output = capsys.readouterr().out
+    assert [line.count("#") for line in output.splitlines() if "|" in line] == [1, 1, 1, 2, 2, 3]
+    assert "The largest window was 60 tokens. The whole thread grew to 90." in output
 
 
 @pytest.fixture
@@ -61,12 +124,13 @@ def server(monkeypatch):
 def test_a_named_model_replies_and_summarises(server):
     said = "These words come from the model, and there are enough of them to fill a window in time."
     server.always["local"] = lambda body: None if "response_format" in body else said
-    output = (
-        CliRunner().invoke(main, ["demo", "--model", "openai:local", "--language", "en"]).output
+    output = demo("--model", "openai:local", "--language", "en").output
+    assert said in section(output, "sums up the older ones:")
+    assert said in section(output, "reply:")
+    assert section(output, "The user's lines are scripted.") == (
+        "In the chats, replies and summaries are by openai:local. "
+        "The tool loop's model is always scripted."
     )
-    assert said in section(output, "The summary in the last window:")
-    assert said in section(output, "The reply:")
-    assert "Every reply is scripted" not in output
 
 
 def test_a_model_that_refuses_ends_the_demo_with_its_reason(server):
