@@ -152,6 +152,7 @@ class Report:
     tokens: int
     """The window's size now, without recall."""
     shares: dict[str, int]
+    working_notes: str
     prompt: list[Quote]
     carried: list[Quote]
     recent: list[Quote]
@@ -216,11 +217,13 @@ def read_report(
             draft.contents.recent[-last:],
         )
     )
-    facts = replace(draft.notes, summaries=()).size(counter)
+    facts = replace(draft.notes, summaries=(), working="").size(counter)
+    facts_and_summaries = replace(draft.notes, working="").size(counter)
     shares = {
         "prompt": sum(quote.tokens for quote in prompt),
         "facts": facts,
-        "summaries": draft.notes.size(counter) - facts,
+        "summaries": facts_and_summaries - facts,
+        "working": draft.notes.size(counter) - facts_and_summaries,
         "carried": sum(quote.tokens for quote in carried),
     }
     shares["recent"] = max(0, draft.tokens - sum(shares.values()))
@@ -232,6 +235,7 @@ def read_report(
         trace(said, every, draft.tokens),
         draft.tokens,
         shares,
+        draft.notes.working,
         prompt,
         carried,
         recent,

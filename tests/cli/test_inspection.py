@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from langmem_rolling import RollingMemory, pin
 from langmem_rolling.core.report import read_report
@@ -92,6 +92,45 @@ def test_each_reply_shows_what_it_was_given_under_its_own_limit(show, tmp_path):
         "messages 1",
     ):
         assert part in shown
+
+
+def run_tools(memory, steps, result):
+    """Return the size of each reply's window, in one turn of many tool calls."""
+    memory.add("Check every order.", thread_id="t", user_id="ming")
+    sizes = []
+    for step in range(steps):
+        sizes.append(memory.prepare(thread_id="t", system="Be thorough. " * 50).tokens)
+        call = {"name": "get_order", "args": {"order_id": f"A-{7100 + step}"}, "id": f"c{step}"}
+        reply = AIMessage("", tool_calls=[call])
+        memory.add([reply, ToolMessage(result, tool_call_id=call["id"])], thread_id="t")
+    return sizes
+
+
+def test_the_chart_shows_each_window_as_it_was_sent_even_with_no_summary(show, tmp_path):
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=4_000) as memory:
+        sizes = run_tools(memory, 12, "It ships when it is ready. " * 80)
+    page = show(tmp_path / "m.db")
+    assert page.locator("#tokens circle").count() == 0
+    assert sizes != sorted(sizes)
+    points = page.locator("polyline.window").get_attribute("points").split()
+    heights = [100 - float(point.partition(",")[2]) for point in points]
+    limit = 100 - float(page.locator("line.limit").get_attribute("y1").rstrip("%"))
+    assert [4_000 * height / limit for height in heights] == pytest.approx([0, *sizes], abs=1)
+
+
+def test_a_tool_loop_shows_its_working_notes_and_tells_equal_summaries_apart(show, tmp_path):
+    with RollingMemory(database=tmp_path / "m.db", max_tokens=2_500) as memory:
+        run_tools(memory, 70, "It ships when it is ready. " * 8)
+        report = read_report(memory._core, "t", None, 5_000, lambda *_: None)
+    assert report.shares["facts"] == 0 < report.shares["working"]
+    page = show(tmp_path / "m.db")
+    assert report.working_notes in page.locator("#window-working").inner_text()
+    assert "get_order(order_id: A-71" in report.working_notes
+
+    texts = report.replies[-1].given.summaries
+    assert len(set(texts)) < len(texts)
+    links = page.locator(".reply").first.locator(".account a").all_inner_texts()
+    assert links == page.locator("#window-summaries a").all_inner_texts()
 
 
 def test_old_messages_are_left_off_with_a_note(show, tmp_path):

@@ -1,15 +1,18 @@
 """Writes a report as one HTML page that loads nothing and runs no script."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from langmem_rolling.cli.terminal import counted, printable
-from langmem_rolling.core.report import Point, Report
+from langmem_rolling.core.report import ExplainedReply, Point, Report, SummarySection
 from langmem_rolling.facts.standing import FADED
+from langmem_rolling.messages.text import role_of
 from langmem_rolling.transfer.pages.model import stamp
 from langmem_rolling.window.draft import COMPRESS_AT
 
@@ -47,16 +50,59 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(stamp=stamp, counted=counted, number="{:,}".format)
-    highest = max(report.limit or 1, *(size for _, size in report.curve.window))
+    environment.filters.update(stamp=stamp, counted=counted, role=role_of, number="{:,}".format)
+    window_line = _window_line(report)
+    highest = max(report.limit or 1, *(size for _, size in [*report.curve.window, *window_line]))
     return environment.get_template("page.html").render(
         **vars(report),
         plot=_Plot(len(report.said), highest + highest // 8 + 1),
-        summary_by_text={stretch.summary.text: stretch.summary for stretch in report.stretches},
+        window_line=window_line,
+        summaries_given=partial(_summaries_given, _sections_by_text(report)),
         ticks=_ticks,
         faded=FADED,
         compress_at=COMPRESS_AT,
     )
+
+
+def _window_line(report: Report) -> list[Point]:
+    """Return the size that each reply's window had, and estimates where none was recorded.
+
+    The estimates know only of summaries, so they miss each clearing of old tool results.
+    """
+    positions = [message.position for message in report.said]
+    sent = [(bisect_left(positions, r.quote.position), r.given.tokens) for r in report.replies]
+    if not sent:
+        return report.curve.window
+    first, last = sent[0][0], sent[-1][0]
+    goes_on_unrecorded = any(mark.at > last + 1 for mark in report.curve.marks)
+    return [
+        *(point for point in report.curve.window if point[0] < first),
+        *sent,
+        *(point for point in report.curve.window if point[0] > last and goes_on_unrecorded),
+    ]
+
+
+def _sections_by_text(report: Report) -> dict[str | None, list[SummarySection]]:
+    """Return the summaries by their text, each list by start, and the longest first."""
+    by_text: dict[str | None, list[SummarySection]] = {}
+    for section in sorted(report.stretches, key=lambda s: (s.summary.start, -s.summary.stop)):
+        by_text.setdefault(section.summary.text, []).append(section)
+    return by_text
+
+
+def _summaries_given(
+    by_text: dict[str | None, list[SummarySection]], reply: ExplainedReply
+) -> Iterator[tuple[str, SummarySection | None]]:
+    """Yield the text of each summary that a reply was given, with its section of the page.
+
+    A tool loop's summaries often have the same text, so each is sought after the one before it.
+    """
+    start, stop = 0, reply.quote.position
+    for text in reply.given.summaries:
+        same = by_text.get(text, [])
+        found = next((s for s in same if start <= s.summary.start and s.summary.stop <= stop), None)
+        start = found.summary.stop if found else start
+        yield text, found
 
 
 def _ticks(top: int) -> range:
