@@ -18,6 +18,19 @@ def show(messages, width=100):
         print(f"{message.type:>6}  {text[:width]}{'…' if len(text) > width else ''}")
 
 
+def plot_sizes(sent, whole, limit, xlabel):
+    """Plot each window's tokens beside those of the uncompacted thread, and return the axes."""
+    numbers = range(1, len(sent) + 1)
+    axes = chart(xlabel=xlabel, ylabel="tokens")
+    axes.plot(numbers, whole, color="grey", label="the whole thread, uncompacted")
+    axes.plot(numbers, sent, marker=".", label="the window that the model was sent")
+    axes.axhline(limit, color="firebrick", linestyle="--", label=f"max_tokens = {limit:,}")
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.legend(frameon=False, loc="upper left")
+    return axes
+
+
 def chart(height=3.4, **labels):
     """Return the axes of a new figure."""
     plt.rcParams["font.family"] = "Noto Sans SC"
@@ -48,5 +61,6 @@ def draw(compiled):
         arrow = {"arrowstyle": "-|>", "color": "#555", "ls": "--" if edge.conditional else "-"}
         arrow |= {"patchA": ends[0].get_bbox_patch(), "patchB": ends[1].get_bbox_patch()}
         axes.annotate("", (x1, y1), (x0, y0), arrowprops=arrow)
-        axes.text((x0 + x1) / 2 - 0.05, (y0 + y1) / 2, edge.data or "", ha="right", va="bottom")
+        middle = (x0 + x1) / 2 - 0.05, (y0 + y1) / 2 + 0.08
+        axes.text(*middle, edge.data or "", ha="right", va="bottom")
     plt.show()

@@ -12,12 +12,17 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 
-from tests.support.openai_server import OpenAIServer
+from tests.support.openai_server import OpenAIServer, calls
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 SWITCH = "MODEL = None"
-FIGURES = {"1_rolling_window": 2, "2_checkpointer": 1, "3_recall_and_facts": 1}
+FIGURES = {
+    "1_rolling_window": 2,
+    "2_checkpointer": 1,
+    "3_recall_and_facts": 1,
+    "5_long_tool_loop": 1,
+}
 
 WATCH_NETWORK = """
 import sys
@@ -27,12 +32,12 @@ sys.addaudithook(lambda event, args: event == "socket.getaddrinfo" and reached.a
 # Each runs after its notebook's last cell, on that notebook's variables.
 CLAIMS = {
     "1_rolling_window": """
-assert max(sent) <= LIMIT < whole[-1] / 2
+assert max(sent) <= LIMIT < whole[-1] / 2 and sent[0] > whole[0]
 assert [m.type for m in before].count("system") == 0 and after[0].type == "system"
 assert [m.type for m in after[1:]] == ["human", "ai", "tool"]
 assert after[2].tool_calls[0]["id"] == after[3].tool_call_id
 assert all(m.text != questions[0] for m in windows[-1])
-assert re.search("(?s)<recalled>.*4471.*</recalled>", windows[-1][-1].text)
+assert questions[0] in windows[-1][-1].text
 assert [m.text for m in history if m.type == "human"][:-1] == questions
 assert [m.text for m in history if m.type == "tool"] == [
     forecast.invoke({"town": towns[day // 4], "day": day}) for day in range(1, 31)
@@ -51,15 +56,25 @@ assert (max(strengths["Lives in Taipei."]), min(strengths["住在台南。"])) =
 assert "住在台南" in context.messages[0].text and "Taipei" not in context.messages[0].text
 assert "2025-02-24" in context.messages[-1].text and "陳醫師" in context.messages[-1].text
 assert [m.text for m in other.messages] == ["麻糬的獸醫是誰？"]
+assert "2025-07-05" in context.messages[-1].text
 """,
     "4_import_export_erase": """
 text = "".join(page.extract_text() for page in pdf.pages)
 assert "Kamogawa" in text and "潤餅" in text and "June" not in text
 """,
+    "5_long_tool_loop": """
+assert len(sent) == len(whole) == 35 and max(sent) <= LIMIT < whole[-1] / 2
+assert [m.tool_calls for m in windows[first] if m.type == "ai"] == [
+    m.tool_calls for m in messages[1 : 2 * first : 2]
+]
+assert [m.text for m in closing[1:4]] == [m.text for m in messages[:3]]
+assert closing[2].tool_calls == messages[1].tool_calls
+assert ["CHG-48213" in m.text for m in closing] == [True] + [False] * (len(closing) - 1)
+""",
 }
 # Patterns that the printed output holds, in this order.
 PRINTS = {
-    "1_rolling_window": ["<summary extractive", "the archive all 124"],
+    "1_rolling_window": ["Tools run: forecast", "the archive all 124"],
     "2_checkpointer": [
         "the archive 28",
         r"Approve\? Book the garden room",
@@ -73,6 +88,9 @@ PRINTS = {
         "replaced 'Lives in Taipei.' on 14 April",
         r"sourdough → .*18 hours.*strength 0\.02",
         r"疫苗 → .*陳醫師.*\n兽医 → .*陳醫師.*\nvaccine → \[\]",
+        "2025-04-14  我上週搬到台南了。",
+        r"excerpt  2025-01-13  I started baking.*18 hours.*\(thread day-7\)",
+        r"excerpts: \[\], missing: 2",
     ],
     "4_import_export_erase": [
         r"Imported\(threads=2, messages=6",
@@ -82,6 +100,13 @@ PRINTS = {
         r"\['Is vegetarian.', '對花生過敏。'\]",
         r"before: True\nErased\(threads=2, messages=6, summaries=0, facts=2, .*\n.*after: False",
         r"ming \[\] \[\]\nalex \['My passport expires in June.'\]",
+    ],
+    "5_long_tool_loop": [
+        r"Patched web-01.*cleared.*archive:7",
+        r"open_ticket\(\) → ticket_id: CHG-48213",
+        "before read_memory: False\n.*after it: True",
+        "Closed CHG-48213: Warning: the disk is nearly full.",
+        "the request +True +False\nthe plan +True +False\nthe ticket's id +True +False",
     ],
 }
 
@@ -146,6 +171,9 @@ def test_a_notebook_is_saved_with_the_outputs_of_one_clean_run(name):
 def answer(body):
     if "response_format" in body:
         return json.dumps({"facts": [{"text": "A fact from the server.", "sources": [1]}]})
+    can_patch = any(tool["function"]["name"] == "patch" for tool in body.get("tools", []))
+    if can_patch and sum(message["role"] == "tool" for message in body["messages"]) < 3:
+        return calls(("patch", {"server": "web-01"}))
     return "Some words from the server, which go on for as long as a short reply does. " * 2
 
 
