@@ -17,6 +17,8 @@ from tests.support.chats import chat, contents
 from tests.support.graphs import stored_bytes
 from tests.support.openai_server import OpenAIServer
 
+pytestmark = pytest.mark.slow
+
 APP = Path(__file__).parents[1] / "examples" / "chat_app" / "app.py"
 MARKUP = '<img src=x onerror="document.title=1"><b>marzipan</b>'
 SCRIPTED = "I am a scripted model"

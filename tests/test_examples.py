@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from langmem_rolling import RollingMemory
 from tests.support.openai_server import OpenAIServer, calls, text_of
+
+pytestmark = pytest.mark.slow
 
 AGENT = Path(__file__).parents[1] / "examples" / "support_agent.py"
 QUESTION = "我家大門的密碼是多少？"

@@ -14,6 +14,8 @@ from nbclient import NotebookClient
 
 from tests.support.openai_server import OpenAIServer, calls
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 SWITCH = "MODEL = None"

@@ -5,6 +5,8 @@ import pytest
 
 import langmem_rolling
 
+pytestmark = pytest.mark.slow
+
 
 def python(script, cwd):
     done = subprocess.run([sys.executable, "-c", script], cwd=cwd, capture_output=True, text=True)

@@ -11,6 +11,8 @@ from langmem_rolling.core.report import read_report
 from tests.support.command import HOSTILE, command
 from tests.support.openai_server import OpenAIServer, text_of
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '</div></title><script>document.title="run"</script><img src=x>{{ 7 * 7 }}'
 
 

@@ -19,6 +19,8 @@ from langmem_rolling.cli import main
 from tests.support.command import command, listed, start
 from tests.support.openai_server import HANG, OpenAIServer
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 REFERENCE = "## Reference\n"
 

@@ -24,6 +24,8 @@ from tests.support.openai_server import (
     text_of,
 )
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 900
 CONFIG = {"configurable": {"thread_id": "t", "user_id": "ming"}}
 SUMMARY = "WRITTEN-BY-THE-SUMMARISER"

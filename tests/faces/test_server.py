@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -18,6 +17,9 @@ from langgraph_sdk import get_sync_client
 
 from langmem_rolling import RollingMemory
 from tests.support.models import text_of
+from tests.support.ports import free_port
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 SEALED = {
@@ -72,8 +74,7 @@ def until(condition, seconds=120):
 class Server:
     def __init__(self, folder, stack):
         self.folder, self.log = folder, folder / "log.txt"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         environment = {k: v for k, v in os.environ.items() if not k.startswith("LANGGRAPH_")}
         environment |= SEALED | {"PYTHONPATH": str(ROOT), "AGENT_MODEL": ""}

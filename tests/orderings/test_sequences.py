@@ -5,6 +5,8 @@ import pytest
 from tests.support.sequences import Sequence
 from tests.support.staged_runs import WAYS
 
+pytestmark = pytest.mark.slow
+
 # Under a plain saver: two erasures of one thread, and a refused run between two that overlap.
 RARE_ORDERS = [577, 867, 607]
 # Runs that overlap after a run from an old checkpoint has paused.

@@ -22,6 +22,8 @@ from tests.support.providers.agents import (
     writing,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def photo(data, words="What is this?"):
     image = {"type": "image", "base64": data, "mime_type": "image/png"}

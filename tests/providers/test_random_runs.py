@@ -8,6 +8,8 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langmem_rolling import pin
 from tests.support.providers import SERVERS, ClaudeServer, ResponsesServer, Say, png
 
+pytestmark = pytest.mark.slow
+
 SEALED = png(1, 1, size=3_000)[40:]
 
 

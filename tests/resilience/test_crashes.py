@@ -12,6 +12,8 @@ from tests.support import ordeals
 from tests.support.postgres import run_sql, scratch_database
 from tests.support.workers import Audit, Chat, together
 
+pytestmark = pytest.mark.slow
+
 
 def assert_intact(ledger, location, at_least):
     audit = ledger.audit(location)

@@ -13,6 +13,8 @@ from tests.support import ordeals
 from tests.support.openai_server import OpenAIServer
 from tests.support.workers import MAX_TOKENS, PROCESSES, Audit, Chat, fresh_text, together
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("way", "sharing"),

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.ports import free_port
 from tests.support.postgres import run_sql
 
 PASSWORD = "s3cr@t/w0rd"
@@ -17,8 +17,7 @@ PASSWORD = "s3cr@t/w0rd"
 class Server:
     def __init__(self, programs, folder):
         self._programs, self._folder = programs, folder
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url = (
             f"postgresql://postgres:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/postgres"
         )
