@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langmem_rolling.archive.placing import Listing, Origin
-from langmem_rolling.checkpoint.state import StateReader, View
+from langmem_rolling.checkpoint.views import StateReader, View
 from langmem_rolling.core import callers
 from langmem_rolling.core.callers import (
     Caller,

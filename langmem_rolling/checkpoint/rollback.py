@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langmem_rolling.archive import branches
 from langmem_rolling.checkpoint import state
 from langmem_rolling.checkpoint.savers import Saver, ask, first, newest
-from langmem_rolling.checkpoint.state import StateReader
+from langmem_rolling.checkpoint.views import StateReader
 from langmem_rolling.core.core import Core
 from langmem_rolling.core.turn import Run
 from langmem_rolling.flow import Flow

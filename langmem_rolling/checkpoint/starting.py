@@ -15,7 +15,7 @@ from langmem_rolling.checkpoint import rewinding, state, unkept
 from langmem_rolling.checkpoint.keeper import Keeper
 from langmem_rolling.checkpoint.saver import DatabaseSaver
 from langmem_rolling.checkpoint.savers import Saver, newest
-from langmem_rolling.checkpoint.state import StateReader, View
+from langmem_rolling.checkpoint.views import StateReader, View
 from langmem_rolling.core.callers import (
     Caller,
 )

@@ -23,7 +23,7 @@ from langmem_rolling.checkpoint.keeper import Keeper
 from langmem_rolling.checkpoint.saver import DatabaseSaver
 from langmem_rolling.checkpoint.savers import Saver, ask, newest, store
 from langmem_rolling.checkpoint.starting import Starter
-from langmem_rolling.checkpoint.state import StateReader
+from langmem_rolling.checkpoint.views import StateReader
 from langmem_rolling.core.callers import (
     Caller,
     check_id,
