@@ -25,6 +25,8 @@ _CALL = 0.6
 _MINOR = 0.4
 """Details that are worth less than this may fill only half of the notes."""
 _AGE_SCALE, _CROWD = 16, 16
+_REPEATS = 16
+"""Worth is halved by this many later calls of a tool that hold the same key."""
 
 _MOST_VALUES, _MOST_CALLS, _MOST_MENTIONS = 900, 100, 3
 _MOST_SOURCES = 120
@@ -184,8 +186,25 @@ _NO_VALUE = Value("", "word")
 """Stands for a call that is noted for having been made."""
 
 
-def _fading(sources: Sequence[Source], source: Source) -> float:
-    return float((1 + (sources[-1].position - source.position) / _AGE_SCALE) ** -0.5)
+def _fadings(sources: Sequence[Source]) -> Iterator[tuple[Source, dict[str | None, float]]]:
+    """Yield each source with the share of worth that is left to each key, and under None, to it.
+
+    Worth fades with age, and faster with repetition. Otherwise the fiftieth call of one tool would
+    push out the id of the ticket for which all fifty are made.
+    """
+    later = Counter((source.name, key) for source in sources for key in _keys(source))
+    for source in sources:
+        by_age = (1 + (sources[-1].position - source.position) / _AGE_SCALE) ** -0.5
+        shares = {}
+        for key in _keys(source):
+            later[source.name, key] -= 1
+            repeats = 0 if source.arguments is None else later[source.name, key]
+            shares[key] = by_age / (1 + (repeats / _REPEATS) ** 2)
+        yield source, shares
+
+
+def _keys(source: Source) -> set[str | None]:
+    return {None, *(value.key for value in (*source.values, *(source.arguments or ())))}
 
 
 def _mentions(sources: Sequence[Source]) -> list[_Mention]:
@@ -193,8 +212,7 @@ def _mentions(sources: Sequence[Source]) -> list[_Mention]:
     taken = {_singular(value.key) for s in sources for value in s.arguments or ()} - {""}
     last_used = {v.text: s.position for s in sources for v in s.arguments or () if v.identifies}
     mentions = []
-    for source in sources:
-        fading = _fading(sources, source)
+    for source, fading in _fadings(sources):
         weight = _SPEAKERS[source.name] if source.arguments is None else _RESULT
         lists = {
             (v.key, v.kind) for v in source.values if last_used.get(v.text, 0) > source.position
@@ -202,7 +220,7 @@ def _mentions(sources: Sequence[Source]) -> list[_Mention]:
         for values, base in ((source.values, weight), (source.arguments or [], _ARGUMENT)):
             is_argument = values is source.arguments
             for at, value in enumerate(values):
-                worth = base * fading * _KINDS[value.kind] / (1 + at / _CROWD) ** 0.5
+                worth = base * fading[value.key] * _KINDS[value.kind] / (1 + at / _CROWD) ** 0.5
                 if not is_argument and (
                     _singular(value.key) in taken or (value.key, value.kind) in lists
                 ):
@@ -252,10 +270,10 @@ def _clarity(mention: _Mention) -> tuple[bool, bool, bool]:
 
 
 def _wanted_calls(sources: Sequence[Source], in_window: Collection[int]) -> Iterator[_Mention]:
-    latest = {source.call: source for source in sources if source.arguments is not None}
-    for source in latest.values():
+    latest = {s.call: (s, fading) for s, fading in _fadings(sources) if s.arguments is not None}
+    for source, fading in latest.values():
         if source.row not in in_window:
-            worth = _CALL * _fading(sources, source) * (1 if source.arguments else _SHOWN_ELSEWHERE)
+            worth = _CALL * fading[None] * (1 if source.arguments else _SHOWN_ELSEWHERE)
             yield _Mention(worth, source, _NO_VALUE)
 
 

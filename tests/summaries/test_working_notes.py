@@ -59,6 +59,16 @@ def test_an_identifier_in_use_outlasts_hundreds_of_others(open_memory):
     assert all("ORD-88213" in text_of(context.messages) for context in contexts[1:])
 
 
+@pytest.mark.parametrize("tool", ["open_ticket", "patch"])
+def test_an_identifier_that_is_yet_to_be_used_outlasts_a_call_made_many_times(open_memory, tool):
+    messages = loop(*step(0, {"ticket_id": "CHG-48213"}, tool))
+    for n in range(1, 130):
+        messages += step(n, f"Patched web-{n}. " + "All is well. " * 20, "patch", server=f"web-{n}")
+    notes = working_notes(replay(open_memory(max_tokens=2_000), messages)[-1].messages)
+    assert "ticket_id: CHG-48213" in notes
+    assert "web-100" in notes and "web-10)" not in notes
+
+
 def test_what_is_cut_from_the_middle_of_a_result_is_noted(open_memory):
     result = "word " * 3_000 + "ticket: TCK-4471 " + "word " * 3_000
     window = replay(open_memory(max_tokens=2_000), loop(*step(0, result)))[-1].messages
