@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from langmem_rolling.core.open_window import OpenWindow, reread
 from langmem_rolling.errors import WindowTooSmallError
-from langmem_rolling.messages.text import full_text
+from langmem_rolling.messages.text import content_text, full_text
 from langmem_rolling.storage import messages, summaries, threads
 from langmem_rolling.storage import working_notes as stored
 from langmem_rolling.storage.protocol import Session
@@ -69,7 +69,8 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
     """Return the notes for what the window will lack once they have taken their room in it."""
     if not sources:
         return ""
-    frame = draft.frame
+    frame, request = draft.frame, draft.contents.request
+    asked = content_text(request.message) if request else ""
 
     def holding(text: str) -> Draft:
         return replace(draft, contents=replace(draft.contents, working=notes._replace(text=text)))
@@ -79,7 +80,7 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
         visible = "\n".join([*texts, replace(memory, working="", addressable=False).text])
         rows = {slot.record.id for slot in slots if slot.record}
         count = frame.counter.text
-        return working_notes.write(sources, visible, rows, tokens, count, frame.addressable)
+        return working_notes.write(sources, asked, visible, rows, tokens, count, frame.addressable)
 
     bare = holding("")
     tokens = max(0, bare.working_share - _FRAMING)

@@ -20,12 +20,14 @@ _SPEAKERS = {"user": 4.0, "assistant": 0.7}
 _KINDS = {"code": 1, "path": 1, "url": 1, "date": 0.6, "name": 0.5, "number": 0.4, "word": 0.15}
 _TAKEN_AS_ARGUMENT = 2.0
 """For a value under a key that calls take, or in a list of which a call has taken another."""
+_ASKED_FOR = 3.0
+"""For an identifier whose key the request names, as "give me the ticket id" does `ticket_id`."""
 _SHOWN_ELSEWHERE = 0.3
 _CALL = 0.6
 _MINOR = 0.4
 """Details that are worth less than this may fill only half of the notes."""
 _AGE_SCALE, _CROWD = 16, 16
-_REPEATS = 16
+_REPEATS = 8
 """Worth is halved by this many later calls of a tool that hold the same key."""
 
 _MOST_VALUES, _MOST_CALLS, _MOST_MENTIONS = 900, 100, 3
@@ -33,6 +35,7 @@ _MOST_SOURCES = 120
 _MOST_MISSES = 40
 _IN_HEADING = 2
 _RUN = re.compile(r"[A-Za-z0-9]+")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _FAILURE = re.compile(r"\W{0,3}(?:error(?!\"?: ?(?:null|false|\"\"))|traceback)\b", re.IGNORECASE)
 _EXIT_CODE = re.compile(r"\b(?:exit|return)[_ ]?code\W{1,4}(\d+)", re.IGNORECASE)
@@ -142,6 +145,7 @@ def load(text: str) -> list[Source]:
 
 def write(
     sources: Sequence[Source],
+    request: str,
     visible: str,
     in_window: Collection[int],
     tokens: int,
@@ -154,7 +158,12 @@ def write(
     it kept is not. `in_window` has the row ids of the messages that still have their place there.
     """
     page = _Page(visible, count, addressable)
-    wanted = [*_wanted_values(sources, page), *_wanted_calls(sources, in_window)]
+    named = _words(request)
+    wanted = [
+        m._replace(worth=m.worth * _ASKED_FOR) if _is_asked_for(m, named) else m
+        for m in _wanted_values(sources, page)
+    ]
+    wanted += _wanted_calls(sources, in_window)
     wanted.sort(key=lambda m: -m.worth / (len(m.value.text) + len(m.value.key[-24:]) + 16) ** 0.5)
     chosen: list[_Mention] = []
     room, misses = tokens, 0
@@ -232,11 +241,22 @@ def _mentions(sources: Sequence[Source]) -> list[_Mention]:
         if value.identifies:
             seen[value.text] += 1
             totals[value.text] = totals.get(value.text, 0) + worth / seen[value.text] ** 2
-    return [m._replace(worth=totals.get(m.value.text, m.worth)) for m in mentions]
+    return [m._replace(worth=totals[m.value.text]) if m.value.identifies else m for m in mentions]
 
 
 def _singular(key: str) -> str:
     return key.rpartition(".")[2].removesuffix("s")
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(text)}
+
+
+def _is_asked_for(mention: _Mention, named: set[str]) -> bool:
+    """A key of one word, such as `file`, is too easily named by chance."""
+    value, is_result = mention.value, mention.source.arguments is not None
+    words = _words(value.key.rpartition(".")[2]) if is_result and value.identifies else set()
+    return len(words) > 1 and words <= named
 
 
 def _wanted_values(sources: Sequence[Source], page: "_Page") -> Iterator[_Mention]:

@@ -69,6 +69,17 @@ def test_an_identifier_that_is_yet_to_be_used_outlasts_a_call_made_many_times(op
     assert "web-100" in notes and "web-10)" not in notes
 
 
+@pytest.mark.parametrize("key", ["permit_id", "permitId", "PERMIT_ID"])
+def test_an_identifier_that_the_request_asks_for_outlasts_newer_ones(open_memory, key):
+    messages = [
+        HumanMessage("Survey it, and give me the permit ID."),
+        *step(0, {key: "P-881"}),
+    ]
+    for n in range(1, 40):
+        messages += step(n, {f"probe_{n}": f"K-{n}07", "log": "All is well. " * 20}, f"survey_{n}")
+    assert "P-881" in working_notes(replay(open_memory(max_tokens=900), messages)[-1].messages)
+
+
 def test_what_is_cut_from_the_middle_of_a_result_is_noted(open_memory):
     result = "word " * 3_000 + "ticket: TCK-4471 " + "word " * 3_000
     window = replay(open_memory(max_tokens=2_000), loop(*step(0, result)))[-1].messages
