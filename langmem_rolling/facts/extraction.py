@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableSequence
 
 from langmem_rolling.cache import Cache
 from langmem_rolling.facts import ledger, prompt, speakers
+from langmem_rolling.facts.sources import Said, answers_a_question, sources_of
 from langmem_rolling.flow import Flow, call
 from langmem_rolling.messages.text import own_words
 from langmem_rolling.providers.answers import cut_short
@@ -166,7 +167,7 @@ class Extractor:
     ) -> list[FactRow] | None:
         ids = [record.id for record in batch.records]
         known = dict(enumerate((fact.id for fact in batch.known), 1))
-        words = [subjects(own_words(record.message)) for record in batch.records]
+        said = list(map(Said.of, batch.records))
         with self._database.write() as session:
             session.lock(scope)
             # Something was erased meanwhile, or another process has read the same messages.
@@ -175,12 +176,15 @@ class Extractor:
                 return None
             stored: dict[int, FactRow] = {}
             for number, claim in enumerate(claims, 1):
-                sources = _sources(claim, batch.records, words)
+                sources = sources_of(claim, said)
+                # An application's own prompt may well want what was asked.
+                if self._settings.fact_prompt is None and answers_a_question(claim, sources):
+                    continue
                 replaces = [known[n] for n in claim.replaces if n in known]
                 replaces += [stored[claim.corrects].id] if claim.corrects in stored else []
                 repeats = None if replaces else known.get(claim.repeats or 0)
-                said_at = max(record.created_at for record in sources)
-                keys = [record.id for record in sources]
+                said_at = max(source.record.created_at for source in sources)
+                keys = [source.record.id for source in sources]
                 text = speakers.attributed(claim.text, batch.guest)
                 stored[number] = ledger.record(
                     session, scope, text, said_at, EXTRACTED, keys, replaces, repeats
@@ -188,16 +192,6 @@ class Extractor:
             facts.mark(session, scope, ids, READ)
         logger.info("Read %d messages, and found %d facts.", len(ids), len(stored))
         return list(stored.values())
-
-
-def _sources(claim: prompt.Claim, records: list[Record], words: list[set[int]]) -> list[Record]:
-    """Return a claim's messages. Erasure relies on these, so a model's word is not enough."""
-    cited = {n - 1 for n in claim.sources if 0 < n <= len(records)}
-    about = subjects(claim.text)
-    shared = [len(about & said) for said in words]
-    if (most := max(shared)) > max((shared[at] for at in cited), default=0):
-        cited |= {at for at, count in enumerate(shared) if count == most}
-    return [records[at] for at in sorted(cited)] or records
 
 
 def _with_schema(model: Model) -> Model | None:

@@ -22,9 +22,14 @@ _CHARACTERS_READ = 20_000
 _READ_AT_ONCE = 200
 
 
+def own_terms(text: str) -> set[str]:
+    """Return a text's terms other than "user", which any fact may hold."""
+    return set(terms(text[:_CHARACTERS_READ])) - _about_the_user()
+
+
 def subjects(text: str) -> set[int]:
     """Return the keys of a text's terms, and of the topics that they belong to."""
-    words = set(terms(text[:_CHARACTERS_READ])) - _about_the_user()
+    words = own_terms(text)
     return set(map(key_of, [*words, *topics_of(words)]))
 
 

@@ -1,0 +1,69 @@
+"""Holds a model's claim against the messages that it was made from."""
+
+import re
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from langmem_rolling.facts.prompt import Claim
+from langmem_rolling.messages.text import own_words
+from langmem_rolling.recall.dates import relative_dates
+from langmem_rolling.recall.related import own_terms, subjects
+from langmem_rolling.recall.terms import fold, is_unspaced
+from langmem_rolling.storage.messages import Record
+
+_HAN_WH = "什[么麼]|多少|哪[里裡儿兒个個]?|[谁誰]"
+# Unlike "Can you call me Bo?" and "Why does my knee hurt?", these take next to nothing for granted.
+_ASKS_FOR_A_VALUE = re.compile(
+    r"(?:wh(?:at|ere|en|o|ich)(?! about| if)|how (?:much|many|old|long)|(?:do|am|have) i)\b"
+    r"[^.,!?\n]{0,200}\?"
+    rf"|[^。！？，,?\n]{{0,40}}(?:{_HAN_WH})[^。！？，,?\n]{{0,20}}[?？]",
+    re.IGNORECASE,
+)
+_NAME_OR_NUMBER = re.compile(r"\d+|(?<= )[A-Z][a-z]+")
+
+
+class Said(NamedTuple):
+    """One message of a batch."""
+
+    record: Record
+    subjects: Set[int]
+    asked: Set[str]
+    """Its terms, if it is a bare question such as "Who is my dentist?"."""
+
+    @classmethod
+    def of(cls, record: Record) -> "Said":
+        text = own_words(record.message).strip()
+        is_bare = _ASKS_FOR_A_VALUE.fullmatch(text) and not (
+            _NAME_OR_NUMBER.search(text) or relative_dates(fold(text), record.created_at.date())
+        )
+        return cls(record, subjects(text), _words(re.sub(_HAN_WH, " ", text)) if is_bare else set())
+
+
+def sources_of(claim: Claim, batch: Sequence[Said]) -> list[Said]:
+    """Return a claim's messages. Erasure relies on these, so a model's word is not enough."""
+    cited = {n - 1 for n in claim.sources if 0 < n <= len(batch)}
+    about = subjects(claim.text)
+    shared = [len(about & said.subjects) for said in batch]
+    if (most := max(shared)) > max((shared[at] for at in cited), default=0):
+        cited |= {at for at, count in enumerate(shared) if count == most}
+    return [batch[at] for at in sorted(cited)] or list(batch)
+
+
+def answers_a_question(claim: Claim, sources: Sequence[Said]) -> bool:
+    """Tell whether a claim is the model's own answer to something that the user only asked.
+
+    No statement bears such a claim out. It takes up a question and adds a name or a number, or it
+    repeats the whole question and adds anything.
+    """
+    about, words = subjects(claim.text), _words(claim.text)
+    if any(about & said.subjects for said in sources if not said.asked):
+        return False
+    names = _words(" ".join(_NAME_OR_NUMBER.findall(claim.text)))
+    questions = [said.asked for said in sources if said.asked & words]
+    adds_a_name = bool(questions and names.difference(*questions))
+    return adds_a_name or any(asked < words for asked in questions)
+
+
+def _words(text: str) -> set[str]:
+    # Pairs of characters change with the order of the words, which an answer doesn't keep.
+    return {term for term in own_terms(text) if len(term) == 1 or not is_unspaced(term)}

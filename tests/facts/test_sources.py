@@ -1,0 +1,60 @@
+"""A model's own answer to the user's question is not a fact about the user."""
+
+import json
+
+import pytest
+from langchain_core.language_models import FakeListChatModel
+
+
+def learned(open_memory, said, claim, known=None, **options):
+    """Return the user's facts after a model has made this claim, citing every message."""
+    fact = {"text": claim, "sources": list(range(1, len(said) + 1)), "replaces": [501]}
+    memory = open_memory(FakeListChatModel(responses=[json.dumps({"facts": [fact]})]), **options)
+    if known:
+        memory.remember(known, user_id="ming")
+    memory.add(said, thread_id="t", user_id="ming")
+    memory.learn("ming")
+    return [fact.text for fact in memory.facts("ming")]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        (["What is my locker code?"], "My locker code is 1234."),
+        (["Who's my dentist?", "I like trains."], "The user's dentist is Dr. Smith."),
+        (["How much rent do I pay?"], "The rent is $1200."),
+        (["Which tea do I like best?"], "Likes Earl Grey."),
+        (["Do I have any allergies?"], "Has no known allergies."),
+        (["我的牙醫是誰？"], "使用者的牙醫是王醫生。"),
+        (["我住在哪里？"], "用户住在北京。"),
+    ],
+)
+def test_an_invented_answer_is_dropped_and_replaces_nothing(open_memory, said, claim):
+    assert learned(open_memory, said, claim, known="Owns a kayak.") == ["Owns a kayak."]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        (["What is my locker code?", "Ah, it's 4417."], "The locker code is 4417."),
+        (["What should I feed my diabetic cat?"], "Owns a diabetic cat."),
+        (["When does my daughter Mia start school?"], "Daughter Mia will start school soon."),
+        (["what should i see on my trip to paris?"], "Is going to Paris."),
+        (["What should I pack for my trip tomorrow?"], "Has a trip on 2026-03-03."),
+        (["Why does my knee hurt?"], "Reports that a knee hurts."),
+        (["Can you always answer in German?"], "Always wants answers in German."),
+        (["I'm a nurse, so what is my bonus?"], "Is a nurse and expects a bonus."),
+        (["I don't eat meat."], "Is vegetarian."),
+        (["我的糖尿病该吃什么？"], "用户患有糖尿病。"),
+    ],
+)
+def test_what_a_question_takes_for_granted_or_a_statement_bears_out_is_kept(
+    open_memory, said, claim
+):
+    assert learned(open_memory, said, claim) == [claim]
+
+
+def test_an_applications_own_prompt_may_keep_what_was_asked(open_memory):
+    claim = "Asked what the refund policy is."
+    found = learned(open_memory, ["What is the refund policy?"], claim, fact_prompt="List queries.")
+    assert found == [claim]
