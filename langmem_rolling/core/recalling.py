@@ -11,6 +11,7 @@ from langmem_rolling.messages.identity import digest_of
 from langmem_rolling.messages.text import content_text
 from langmem_rolling.recall.engine import Recalled
 from langmem_rolling.recall.excerpts import fact_line, render, render_facts
+from langmem_rolling.recall.question import asks_when
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
@@ -66,11 +67,13 @@ def with_recall(
     facts = render_facts(lines, room // 3, count)
     taken = count(facts) + _JOINT if facts else 0
     worth = max(int(recalled.share * draft.budget.recall), _LEAST)
-    excerpts = render(recalled.hits, min(room - taken, worth), count, zone)
+    counted_from = day if asks_when(content_text(request.message)) else None
+    excerpts = render(recalled.hits, min(room - taken, worth), count, zone, today=counted_from)
     if not (facts or excerpts.text):
         return window, []
     text = "\n".join(filter(None, [today, facts, excerpts.text]))
-    longer = window.with_recall(text, excerpts.hits, spent + taken + excerpts.tokens + _JOINT)
+    added = spent + taken + excerpts.tokens + _JOINT
+    longer = window.with_recall(text, excerpts.hits, added, is_marked=not today)
     # Each fact has one line, within the fence's two.
     return longer, missing[: facts.count("\n") - 1] if facts and longer is not window else []
 

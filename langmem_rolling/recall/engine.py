@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -293,7 +294,12 @@ class Recall:
         room, best = share * self._budget, passing[0].score if passing else 0
         if not question.looks_back:
             in_sight = max((one.score for one in ranked if one.message in shown), default=0)
-            passing = [one for one in passing if one.score >= weights.beside_shown * in_sight]
+            bar = weights.beside_shown * in_sight
+            # A later match may be the update of the best one, which alone would mislead.
+            first = passing[0].message if passing and best >= bar else inf
+            passing = [
+                one for one in passing if one.score >= bar or (one.matched and one.message > first)
+            ]
         # Decoding is the dearest part of a turn's recall, so stop when the budget is surely spent.
         for one in passing:
             least = weights.least_share if one.near else weights.neighbour_share

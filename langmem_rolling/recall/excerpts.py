@@ -108,21 +108,23 @@ def render(
     zone: tzinfo | None = None,
     *,
     marking: bool = False,
+    today: date | None = None,
 ) -> Excerpts:
     """Return the best hits that fit in `budget` tokens, as one text with the days of a zone.
 
     The text lists them oldest first, so that a later statement reads as the update that it is.
+    Given `today`, each also has its age in days, which a small model can't work out.
     """
     legend = [_LEGEND] if marking else []
     room = budget - count(_fenced(legend)) if hits else 0
     chosen: list[tuple[Hit, str]] = []
     for hit in hits:
         shown = hit.excerpt or full_text(hit.message)
-        cost = count(text := _line(hit, shown, zone, marking)) + 1
+        cost = count(text := _line(hit, shown, zone, marking, today)) + 1
         # The best hit is worth having in part.
         while cost > room and not chosen and len(shown) > _SHORTEST_CUT:
             shown = _shortened(shown)
-            cost = count(text := _line(hit, shown, zone, marking)) + 1
+            cost = count(text := _line(hit, shown, zone, marking, today)) + 1
         if cost <= room:
             chosen.append((hit, text))
             room -= cost
@@ -182,11 +184,13 @@ def resolved(text: str, said_on: date) -> list[str]:
     return [f"{words}: {days}" for words, days in relative_dates(fold(text), said_on).items()]
 
 
-def _line(hit: Hit, text: str, zone: tzinfo | None, marking: bool) -> str:
+def _line(hit: Hit, text: str, zone: tzinfo | None, marking: bool, today: date | None) -> str:
     said_at = hit.created_at.astimezone(zone) if zone else hit.created_at
     notes = [] if role_of(hit.message) == "tool" else resolved(text, said_at.date())
     notes += [_OUTDATED] if hit.outdated else []
-    line = heading(hit.message, said_at, hit.ref, hit.shared_id) + indented(text)
+    age = (today - said_at.date()).days if today else 0
+    label = f"({age} day{'s' * (age > 1)} ago) {hit.ref}".rstrip() if age > 0 else hit.ref
+    line = heading(hit.message, said_at, label, hit.shared_id) + indented(text)
     return escape("* " * (marking and hit.matched) + line + "".join(f" [{n}]" for n in notes))
 
 

@@ -109,7 +109,9 @@ _OF_SOMEONE = re.compile(
     r"\b(?:[Dd]id|[Dd]oes|[Ii]s|[Ww]as|[Hh]as|[Ww]ill|[CcWw]ould|[Cc]an) [A-Z][a-z]+\b(?! [A-Z])"
     r"|(?<=[a-z] )[A-Z][a-z]+['’]s\b"
 )
-_WHEN = re.compile(r"\bwhen\b|how long|什么时候|哪天|いつ|언제")
+_WHEN = re.compile(
+    r"\bwhen\b|how long|how many (?:day|week|month|year)s|什么时候|[哪几]天|多少天|多久|いつ|언제"
+)
 _WHICH = re.compile(r"\b(?:where|which|who)\b")
 # What ends a pair that is no word: Chinese words of place, hiragana, and Korean particles.
 _ENDING = re.compile("[上下里\u3041-\u3096은는을를의에요다고어해하있습니]")
@@ -246,6 +248,10 @@ def read_question(
         reacts=reacts,
         knows_everyday=not (gathered.languages or _OTHER_ALPHABET.search(text)),
     )
+
+
+def asks_when(text: str) -> bool:
+    return bool(_WHEN.search(fold(_ends(text))))
 
 
 def about_earlier_talk(earlier: Earlier, now: datetime) -> str | None:

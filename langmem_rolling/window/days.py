@@ -32,6 +32,15 @@ def led_by(message: BaseMessage, text: str) -> BaseMessage:
     return message.model_copy(update={"content": content})
 
 
+def after_mark(message: BaseMessage, text: str) -> BaseMessage:
+    """Return a copy of a marked message with a text between its mark and what the user said."""
+    if isinstance(said := message.content, str):
+        mark, _, rest = said.partition("\n\n")
+        return message.model_copy(update={"content": f"{mark}\n{text}\n\n{rest}"})
+    block = {"type": "text", "text": text}
+    return message.model_copy(update={"content": [said[0], block, *said[1:]]})
+
+
 def with_days(
     steps: Sequence[Step], zone: tzinfo, count: Callable[[BaseMessage], int], known: date | None
 ) -> list[Step]:

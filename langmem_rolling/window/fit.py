@@ -12,7 +12,7 @@ from langmem_rolling.messages.text import content_text, tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
 from langmem_rolling.window.cut import cut
-from langmem_rolling.window.days import led_by
+from langmem_rolling.window.days import after_mark, led_by
 from langmem_rolling.window.draft import Draft
 from langmem_rolling.window.forms import in_providers_forms
 from langmem_rolling.window.notes import Notes
@@ -82,13 +82,16 @@ class Window:
             tokens += self.draft.frame.counter.message(slot.message) - slot.size
         return Context(self.messages, tokens, self.notes.summary, list(self.recalled))
 
-    def with_recall(self, text: str, hits: Sequence[Hit], tokens: int) -> "Window":
+    def with_recall(
+        self, text: str, hits: Sequence[Hit], tokens: int, *, is_marked: bool
+    ) -> "Window":
         """Return the window with a text of about `tokens` added to its request, if that fits."""
         if not text or self.request is None:
             return self
         slot, limit = self.slots[self.request], self.draft.budget.limit
         # With the excerpts last, a small model recites them instead of answering.
-        longer = led_by(slot.message, text)
+        # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
+        longer = (after_mark if is_marked else led_by)(slot.message, text)
         # Counting takes time, and only near the limit could the exact count matter.
         is_near = self.tokens + 2 * tokens > limit
         count = self.draft.frame.counter.message if is_near else lambda _: slot.size + tokens

@@ -124,6 +124,14 @@ def test_a_date_alone_brings_its_days_back(memory, clock):
     assert recalled(memory, "What did I say yesterday?") == [BIKE]
 
 
+def test_a_value_is_not_recalled_without_its_update_beside_a_match_in_the_window(memory):
+    old, new = "My accountant is Halloran.", "Do you like your accountant? Mine is now Petrova."
+    say(memory, old, new)
+    shown = ["I had to shut my Barclays account.", ("ai", "Oh dear.")]
+    memory.add(shown, thread_id="t", user_id="ming")
+    assert recalled(memory, "Who is my accountant?", thread="t") == [old, new]
+
+
 def test_strength_halves_with_each_half_life():
     month = timedelta(30)
     assert [strength(n * month, month) for n in (-1, 0, 1, 2)] == [1, 1, 0.5, 0.25]

@@ -102,3 +102,29 @@ def test_the_next_month_of_a_story_is_not_taken_for_next_month(memory):
     memory.add(said, thread_id="old", user_id="ming")
     asked = memory.prepare("When did I sell my bike?", thread_id="t", user_id="ming").messages[-1]
     assert "[next week: " in asked.text and "next month: " not in asked.text
+
+
+@pytest.mark.parametrize(
+    ("days", "question", "heading"),
+    [
+        (26, "How many days ago was the chimney swept?", "[2026-03-02 (26 days ago) archive:1]"),
+        (1, "烟囱是多久以前扫的？", "[2026-03-02 (1 day ago) archive:1]"),
+        (0, "When was the chimney swept?", "[2026-03-02 archive:1]"),
+        (26, "Who swept the chimney?", "[2026-03-02 archive:1]"),
+    ],
+)
+def test_a_question_about_time_is_given_each_excerpts_age(memory, clock, days, question, heading):
+    memory.add("The chimney was swept. 烟囱扫过了。", thread_id="old", user_id="ming")
+    clock.advance(days=days)
+    assert f"{heading} user: The chimney" in turn(memory, question)[-1].text
+
+
+@pytest.mark.parametrize("as_blocks", [False, True])
+def test_recall_stands_between_the_days_mark_and_the_question(memory, clock, as_blocks):
+    memory.add("The chimney was swept.", thread_id="old", user_id="ming")
+    turn(memory, "Hello")
+    clock.advance(days=9)
+    question = "Tell me this.\n\nWho swept the chimney?"
+    text = turn(memory, [{"type": "text", "text": question}] if as_blocks else question)[-1].text
+    in_order = rf"\[Today is [^]]* 9 days ago.]\s*<recalled>.*</recalled>\s*{re.escape(question)}"
+    assert re.fullmatch(in_order, text, re.DOTALL)
