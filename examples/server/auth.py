@@ -33,6 +33,12 @@ async def own_resources(ctx: Auth.types.AuthContext, value: dict) -> dict:
     return owner
 
 
+@auth.on.assistants
+async def shared_assistants(ctx: Auth.types.AuthContext, value: dict) -> bool:
+    """The graphs' own assistants have no owner. Everyone may list them, and nobody change them."""
+    return ctx.action in ("read", "search")
+
+
 @auth.on.store
 async def own_namespaces(ctx: Auth.types.AuthContext, value: dict) -> bool:
     """Requests to /store are made outside any run, so this alone keeps users apart there."""

@@ -108,7 +108,7 @@ def show_recall(chat: Chat) -> None:
     for hit in given.recalled:
         speaker = "the user" if hit.message.type == "human" else "the assistant"
         day = hit.created_at.date()
-        say(f'    an excerpt of {speaker}, from thread "{hit.thread_id}" on {day}:')
+        say(f'    what {speaker} said in thread "{hit.thread_id}" on {day}:')
         say_wrapped(hit.excerpt, "        ")
     if not given.recalled:
         say("    no excerpt")

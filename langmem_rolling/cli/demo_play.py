@@ -7,7 +7,7 @@ from langmem_rolling.providers.models import resolve_model
 
 _SCRIPTED = (
     "The model is scripted, so this shows what a model is sent, and not how well one answers. "
-    "The agent and its memory are real. With no model, a summary is made of picked sentences. "
+    "The agent and its memory are real. Summaries here are made of picked sentences. "
     "For a real model in the chats, add --model."
 )
 _WITH_MODEL = (

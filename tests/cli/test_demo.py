@@ -48,7 +48,7 @@ def test_every_scene_plays_offline_in_two_screens(vocabularies, monkeypatch, tmp
     assert "reply: The code is 4172. You told me on 2025-04-18." in output
     assert "reply: 密碼是5836，你在2025-04-18告訴過我。" in output
     assert (
-        'an excerpt of the user, from thread "planning" on 2025-04-18: '
+        'what the user said in thread "planning" on 2025-04-18: '
         "I've rented a cabin near Coniston. The owner says the key box code is 4172."
     ) in section(output, "memory.explain()")
     assert section(output, "with trim_messages").startswith(

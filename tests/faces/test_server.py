@@ -233,6 +233,12 @@ def test_a_deep_agent_pauses_delegates_and_files(server):
     assert server.memory.threads("alice") == before
 
 
+def test_everyone_sees_the_assistants_and_nobody_changes_them(server):
+    (assistant,) = server.alice.assistants.search(graph_id="agent")
+    with pytest.raises(httpx.HTTPStatusError, match=r"Forbidden|403"):
+        server.bob.assistants.update(assistant["assistant_id"], name="Bob's")
+
+
 def test_the_servers_store_is_ours(server):
     server.bob.store.put_item(["bob", "notes"], "diet", {"text": "对花生过敏"})
     server.bob.store.put_item(["bob", "notes"], "trip", {"text": "Lisbon"}, ttl=5)
