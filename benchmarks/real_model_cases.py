@@ -106,6 +106,8 @@ def _recorded(path: Path, history: int, characters: int) -> list[tuple[str, str]
 
 def warehouse(operation: str, number: int) -> str:
     """Run one of the warehouse's operations."""
+    if operation == "close_job":
+        return "The job is closed. Call no more tools, and give the user what they asked for."
     rng = random.Random(f"{operation} {number}")
     record: dict[str, object] = {"status": "done", "clerk": rng.choice(["Ana", "Bo", "Cy"])}
     record["remarks"] = "The work was logged in the usual way, and nothing needs attention. " * 5
@@ -127,6 +129,7 @@ def tool_loop(number: int) -> Case:
     key = f"{operation.partition('_')[2]}_id"
     steps = [(name, number) for name in opening]
     steps += [("count_shelf", number * SHELVES + shelf) for shelf in range(SHELVES)]
+    steps.append(("close_job", number))
     calls = [
         AIMessage(
             "",
