@@ -97,7 +97,7 @@ def test_the_demo_fails_if_nothing_is_recalled(monkeypatch):
 def test_the_demo_fails_if_the_tickets_id_leaves_the_window(monkeypatch):
     class LastMessagesOnly(CallRecorder):
         def wrap_model_call(self, request, handler):
-            return handler(request.override(messages=request.messages[-20:]))
+            return handler(request.override(messages=request.state["messages"][-20:]))
 
     monkeypatch.setattr(demo_tool_loop, "CallRecorder", LastMessagesOnly)
     result = demo("--language", "en")
