@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableSequence
 
 from langmem_rolling.cache import Cache
 from langmem_rolling.facts import ledger, prompt, speakers
-from langmem_rolling.facts.sources import Said, answers_a_question, sources_of
+from langmem_rolling.facts.sources import Said, answers_a_question, invents_a_number, sources_of
 from langmem_rolling.flow import Flow, call
 from langmem_rolling.messages.text import own_words
 from langmem_rolling.providers.answers import cut_short
@@ -168,6 +168,7 @@ class Extractor:
         ids = [record.id for record in batch.records]
         known = dict(enumerate((fact.id for fact in batch.known), 1))
         said = list(map(Said.of, batch.records))
+        shown = batch.lines + [fact.text for fact in batch.known]
         with self._database.write() as session:
             session.lock(scope)
             # Something was erased meanwhile, or another process has read the same messages.
@@ -177,8 +178,10 @@ class Extractor:
             stored: dict[int, FactRow] = {}
             for number, claim in enumerate(claims, 1):
                 sources = sources_of(claim, said)
-                # An application's own prompt may well want what was asked.
-                if self._settings.fact_prompt is None and answers_a_question(claim, sources):
+                # An application's own prompt may well want what was asked, or a sum.
+                if self._settings.fact_prompt is None and (
+                    answers_a_question(claim, sources) or invents_a_number(claim, shown)
+                ):
                     continue
                 replaces = [known[n] for n in claim.replaces if n in known]
                 replaces += [stored[claim.corrects].id] if claim.corrects in stored else []

@@ -20,6 +20,14 @@ _ASKS_FOR_A_VALUE = re.compile(
     re.IGNORECASE,
 )
 _NAME_OR_NUMBER = re.compile(r"\d+|(?<= )[A-Z][a-z]+")
+_NUMBER = re.compile(r"[0-9]+(?:,[0-9]{3}\b)*")
+_YEAR = re.compile(r"(?:19|20)[0-9]{2}")
+_DIGITS_OF_A_CODE = 4
+_SPELLED_NUMBER = re.compile(
+    r"(?:\b(?:zero|oh|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w{3,5}teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|double)\b[ ,-]*){2}"
+    r"|[〇零幺一二两三四五六七八九十百千万]{4}"
+)
 
 
 class Said(NamedTuple):
@@ -62,6 +70,18 @@ def answers_a_question(claim: Claim, sources: Sequence[Said]) -> bool:
     questions = [said.asked for said in sources if said.asked & words]
     adds_a_name = bool(questions and names.difference(*questions))
     return adds_a_name or any(asked < words for asked in questions)
+
+
+def invents_a_number(claim: Claim, shown: Sequence[str]) -> bool:
+    """Tell whether a claim holds a code or an exact amount that the model was never shown."""
+    # A model rightly works out years and round numbers, from "next May" or "12k".
+    numbers = (n.replace(",", "") for n in _NUMBER.findall(claim.text) if not _YEAR.fullmatch(n))
+    codes = [code for n in numbers if len(code := n.strip("0")) >= _DIGITS_OF_A_CODE]
+    if not codes or any(_SPELLED_NUMBER.search(fold(text)) for text in shown):
+        return False
+    # People group a number's digits in many ways, and write them in many scripts.
+    digits = " ".join("".join(str(int(c)) for c in text if c.isdecimal()) for text in shown)
+    return any(code not in digits for code in codes)
 
 
 def _words(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""A model's own answer to the user's question is not a fact about the user."""
+"""A model's own answer to a question, or a number of its own, is not a fact about the user."""
 
 import json
 
@@ -52,6 +52,42 @@ def test_what_a_question_takes_for_granted_or_a_statement_bears_out_is_kept(
     open_memory, said, claim
 ):
     assert learned(open_memory, said, claim) == [claim]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        (["Book 2 seats, and tell me the booking number."], "Booking number: 48213"),
+        (["My card ends in 4417.", "I like trains."], "The card ends in 4471."),
+        (["I got a raise."], "Earns $58,347 a year."),
+        (["帮我查一下订单。"], "用户的订单号是77123。"),
+    ],
+)
+def test_a_number_that_nobody_said_is_dropped_and_replaces_nothing(open_memory, said, claim):
+    assert learned(open_memory, said, claim, known="Owns a kayak.") == ["Owns a kayak."]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        (["Ring me on (020) 7946 0321."], "The phone number is 02079460321."),
+        (["I earn 58347 a year."], "Earns $58,347 a year."),
+        (["I earn 125k."], "Earns 125000."),
+        (["I turn 40 this year."], "Was born in 1986."),
+        (["Wake me at 6:45 pm on 3 May."], "Wants waking at 18:45 on 2026-05-03."),
+        (["My code is four four one seven."], "The code is 4417."),
+        (["我的密码是四四一七。"], "用户的密码是4417。"),
+        (["我的密码是４４１７。"], "用户的密码是4417。"),
+        (["رقمي ٤٤١٧"], "The number is 4417."),
+    ],
+)
+def test_a_number_that_was_said_in_another_form_is_kept(open_memory, said, claim):
+    assert learned(open_memory, said, claim) == [claim]
+
+
+def test_a_number_may_come_from_a_known_fact(open_memory):
+    claim = "Sold the van with plate 7312."
+    assert learned(open_memory, ["I sold the van."], claim, known="Van's plate: 7312.") == [claim]
 
 
 def test_an_applications_own_prompt_may_keep_what_was_asked(open_memory):
