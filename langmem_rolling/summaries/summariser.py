@@ -160,7 +160,7 @@ class Summariser:
             self.available = False
             problem = f"failed ({describe(answer)})"
         elif not (summary := prompt.read_answer(answer)):
-            problem = "answered nothing"
+            problem = "gave an empty, refused, looping or cut-off answer"
         elif self.count(summary) > self._length.most:
             problem = f"wrote more than {self._length.most} tokens"
         else:
