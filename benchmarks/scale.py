@@ -29,10 +29,8 @@ from langmem_rolling.storage.connect import connect, vectors_for
 from langmem_rolling.storage.vectors import Vector
 from langmem_rolling.transfer.to_postgres import transfer
 from tests.support.postgres import run_sql
-from tests.support.workers import Chat, together
 
 THREADS, THREAD_LENGTH = 10, 100
-LOAD_SECONDS = 5
 
 
 class History(NamedTuple):
@@ -90,19 +88,6 @@ def compare(
             yield work.__name__, seconds[alone], seconds[crowded]
 
 
-def load(job: tuple[str, int], worker: int) -> list[float]:
-    """Take an agent's turns as fast as they go, with a model that answers at once."""
-    location, users = job
-    with RollingMemory(database=location) as memory:
-        chat, seconds = Chat(memory, "middleware", "", ""), []
-        chance, deadline = np.random.default_rng(worker), time.monotonic() + LOAD_SECONDS
-        while time.monotonic() < deadline:
-            user = chance.integers(users)
-            chat.ids = {"thread_id": f"{user}/{worker + 1}", "user_id": str(user)}
-            seconds.append(timed(chat.turn))
-    return seconds
-
-
 def milliseconds(seconds: Any) -> str:
     return " / ".join(f"{1000 * value:.1f}" for value in np.percentile(seconds, [50, 95]))
 
@@ -125,14 +110,6 @@ def report(crowded: dict[str, str], histories: list[History], users: int, server
             few, many = np.transpose(pairs)
             ratio = np.percentile(many, 95) / np.percentile(few, 95)
             row(backend, name, len(pairs), milliseconds(few), milliseconds(many), f"{ratio:.2f}")
-
-    heading(
-        "Agents' turns at full speed", "back end", "workers", "turns a second", "median / p95 ms"
-    )
-    for backend, location in crowded.items():
-        for workers in (1, 2, 8):
-            seconds = list(chain(*together(load, (location, users), workers)))
-            row(backend, workers, round(len(seconds) / LOAD_SECONDS), milliseconds(seconds))
 
     heading("Erasing one user", "back end", "seconds")
     for backend, location in crowded.items():
