@@ -166,7 +166,7 @@ class Extractor:
         self, scope: int, batch: _Batch, claims: Sequence[prompt.Claim]
     ) -> list[FactRow] | None:
         ids = [record.id for record in batch.records]
-        known = dict(enumerate((fact.id for fact in batch.known), 1))
+        known = dict(enumerate(batch.known, 1))
         said = list(map(Said.of, batch.records))
         shown = batch.lines + [fact.text for fact in batch.known]
         with self._database.write() as session:
@@ -178,14 +178,19 @@ class Extractor:
             stored: dict[int, FactRow] = {}
             for number, claim in enumerate(claims, 1):
                 sources = sources_of(claim, said)
-                # An application's own prompt may well want what was asked, or a sum.
+                replaced = [known[n] for n in claim.replaces if n in known]
+                replaced += [stored[claim.corrects]] if claim.corrects in stored else []
+                basis = [own_words(source.record.message) for source in sources]
+                basis += [fact.text for fact in replaced]
+                # An application's own prompt may well want what was asked, or a guess.
                 if self._settings.fact_prompt is None and (
-                    answers_a_question(claim, sources) or invents_a_number(claim, shown)
+                    answers_a_question(claim, sources) or invents_a_number(claim, basis, shown)
                 ):
+                    logger.info("Dropped a fact that its messages don't bear out.")
                     continue
-                replaces = [known[n] for n in claim.replaces if n in known]
-                replaces += [stored[claim.corrects].id] if claim.corrects in stored else []
-                repeats = None if replaces else known.get(claim.repeats or 0)
+                replaces = [fact.id for fact in replaced]
+                repeated = None if replaces else known.get(claim.repeats or 0)
+                repeats = repeated.id if repeated else None
                 said_at = max(source.record.created_at for source in sources)
                 keys = [source.record.id for source in sources]
                 text = speakers.attributed(claim.text, batch.guest)

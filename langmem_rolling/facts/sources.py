@@ -23,11 +23,12 @@ _NAME_OR_NUMBER = re.compile(r"\d+|(?<= )[A-Z][a-z]+")
 _NUMBER = re.compile(r"[0-9]+(?:,[0-9]{3}\b)*")
 _YEAR = re.compile(r"(?:19|20)[0-9]{2}")
 _DIGITS_OF_A_CODE = 4
-_SPELLED_NUMBER = re.compile(
-    r"(?:\b(?:zero|oh|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w{3,5}teen"
-    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|double)\b[ ,-]*){2}"
-    r"|[〇零幺一二两三四五六七八九十百千万]{4}"
+_NUMBER_WORD = re.compile(
+    r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w{3,5}teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million)\b"
 )
+# Fewer are a count or a turn of phrase: "book 12 seats", "that one", "查一下".
+_DIGITS_TO_WORK_FROM = 3
 
 
 class Said(NamedTuple):
@@ -72,16 +73,25 @@ def answers_a_question(claim: Claim, sources: Sequence[Said]) -> bool:
     return adds_a_name or any(asked < words for asked in questions)
 
 
-def invents_a_number(claim: Claim, shown: Sequence[str]) -> bool:
-    """Tell whether a claim holds a code or an exact amount that the model was never shown."""
-    # A model rightly works out years and round numbers, from "next May" or "12k".
+def invents_a_number(claim: Claim, basis: Sequence[str], shown: Sequence[str]) -> bool:
+    """Tell whether a claim holds a code or an exact amount that came from nowhere.
+
+    A model may copy a number from anything it was `shown`. It may also work one out, as a sum or
+    in other units, if the claim's `basis` (its messages, and the facts it replaces) has numbers.
+    """
+    # Years and round numbers can be worked out from words alone, such as "next May".
     numbers = (n.replace(",", "") for n in _NUMBER.findall(claim.text) if not _YEAR.fullmatch(n))
     codes = [code for n in numbers if len(code := n.strip("0")) >= _DIGITS_OF_A_CODE]
-    if not codes or any(_SPELLED_NUMBER.search(fold(text)) for text in shown):
+    if not codes or sum(map(_count_digits, basis)) >= _DIGITS_TO_WORK_FROM:
         return False
     # People group a number's digits in many ways, and write them in many scripts.
     digits = " ".join("".join(str(int(c)) for c in text if c.isdecimal()) for text in shown)
     return any(code not in digits for code in codes)
+
+
+def _count_digits(text: str) -> int:
+    """Count digits and Chinese numerals, and two for each word such as "forty" or "twelve"."""
+    return sum(map(str.isnumeric, text)) + 2 * len(_NUMBER_WORD.findall(fold(text)))
 
 
 def _words(text: str) -> set[str]:

@@ -57,8 +57,8 @@ def test_what_a_question_takes_for_granted_or_a_statement_bears_out_is_kept(
 @pytest.mark.parametrize(
     ("said", "claim"),
     [
-        (["Book 2 seats, and tell me the booking number."], "Booking number: 48213"),
-        (["My card ends in 4417.", "I like trains."], "The card ends in 4471."),
+        (["Book 12 seats, and tell me the booking number."], "Booking number: 48213"),
+        (["I lost my card.", "I ride the 41 bus."], "The card ends in 4471."),
         (["I got a raise."], "Earns $58,347 a year."),
         (["帮我查一下订单。"], "用户的订单号是77123。"),
     ],
@@ -83,6 +83,39 @@ def test_a_number_that_nobody_said_is_dropped_and_replaces_nothing(open_memory, 
 )
 def test_a_number_that_was_said_in_another_form_is_kept(open_memory, said, claim):
     assert learned(open_memory, said, claim) == [claim]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        ("My rent is $1,450, plus $85 for parking.", "Pays $1,535 a month."),
+        ("Text me on (415) 555-0134.", "The mobile number is +14155550134."),
+        ("My flat is 120 square metres.", "The flat is 1,292 square feet."),
+        ("My house is 150 years old.", "The house was built in 1876."),
+        ("My PIN is twelve fifteen.", "The PIN is 1215."),
+        ("I pay a thousand and five.", "Pays 1005."),
+        ("我的存款是12万零350元。", "用户有120350元存款。"),
+        ("我的门禁密码是四、四、一、七。", "用户的门禁密码是4417。"),
+        ("我的房租是壹仟贰佰叁拾肆元。", "用户的房租是1234元。"),
+    ],
+)
+def test_a_number_that_was_worked_out_from_the_message_is_kept(open_memory, said, claim):
+    assert learned(open_memory, [said], claim) == [claim]
+
+
+@pytest.mark.parametrize(
+    ("known", "said", "claim"),
+    [
+        ("Rent is $1,850.", "My rent went up by $125.", "Rent is $1,975."),
+        ("Earns $85,000.", "I got a 5% raise.", "Earns $89,250."),
+        ("Owns 1,234 shares.", "My shares have doubled.", "Owns 2,468 shares."),
+        ("用户的工号是52318。", "工号的末位应该是9。", "用户的工号是52319。"),
+    ],
+)
+def test_a_number_that_was_worked_out_from_a_known_fact_replaces_it(
+    open_memory, known, said, claim
+):
+    assert learned(open_memory, [said], claim, known=known) == [claim]
 
 
 def test_a_number_may_come_from_a_known_fact(open_memory):
