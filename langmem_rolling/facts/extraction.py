@@ -180,7 +180,7 @@ class Extractor:
                 sources = sources_of(claim, said)
                 replaced = [known[n] for n in claim.replaces if n in known]
                 replaced += [stored[claim.corrects]] if claim.corrects in stored else []
-                basis = [own_words(source.record.message) for source in sources]
+                basis = [source.text for source in sources]
                 basis += [fact.text for fact in replaced]
                 # An application's own prompt may well want what was asked, or a guess.
                 if self._settings.fact_prompt is None and (

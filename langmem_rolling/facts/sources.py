@@ -35,6 +35,7 @@ class Said(NamedTuple):
     """One message of a batch."""
 
     record: Record
+    text: str
     subjects: Set[int]
     asked: Set[str]
     """Its terms, if it is a bare question such as "Who is my dentist?"."""
@@ -45,7 +46,8 @@ class Said(NamedTuple):
         is_bare = _ASKS_FOR_A_VALUE.fullmatch(text) and not (
             _NAME_OR_NUMBER.search(text) or relative_dates(fold(text), record.created_at.date())
         )
-        return cls(record, subjects(text), _words(re.sub(_HAN_WH, " ", text)) if is_bare else set())
+        asked = _words(re.sub(_HAN_WH, " ", text)) if is_bare else set()
+        return cls(record, text, subjects(text), asked)
 
 
 def sources_of(claim: Claim, batch: Sequence[Said]) -> list[Said]:
