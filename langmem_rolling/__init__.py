@@ -14,9 +14,9 @@ from langmem_rolling.errors import (
 )
 
 if TYPE_CHECKING:
+    from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
     from langmem_rolling.memory import RollingMemory
     from langmem_rolling.messages.identity import pin
-    from langmem_rolling.mirror.option import OpenAIVectorStore
     from langmem_rolling.types import (
         ArchivedMessage,
         Context,
@@ -54,7 +54,7 @@ __all__ = [
 # LangChain takes a second to import, which `langmem-rolling --help` shouldn't wait for.
 # The names that aren't listed here are in `types`.
 _HOMES = {
-    "OpenAIVectorStore": "mirror.option",
+    "OpenAIVectorStore": "integrations.vector_store.option",
     "RollingMemory": "memory",
     "pin": "messages.identity",
 }

@@ -8,25 +8,26 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
+from langmem_rolling._internal.cache import cached_property
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow, both, plain
+from langmem_rolling.archive import browsing as browse
 from langmem_rolling.archive.placing import Listing
-from langmem_rolling.cache import cached_property
-from langmem_rolling.checkpoint import erasing
-from langmem_rolling.core import browse, erase, turn
-from langmem_rolling.core import facts as known_facts
-from langmem_rolling.core.callers import Caller, check_id
-from langmem_rolling.core.compaction import compact_thread
-from langmem_rolling.core.core import Core
-from langmem_rolling.core.explain import explain as explain_reply
-from langmem_rolling.core.shared_search import search as search_archive
-from langmem_rolling.core.sharing import acting_user
-from langmem_rolling.core.turn import Turn, system_messages, tool_list
+from langmem_rolling.erasure import erase
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.flow import Flow, both, plain
-from langmem_rolling.graph.graph import Compiled, Graph, running_stream
+from langmem_rolling.facts import known as known_facts
+from langmem_rolling.graph import Compiled, Graph, running_stream
+from langmem_rolling.identity.callers import Caller, check_id
+from langmem_rolling.identity.sharing import acting_user
+from langmem_rolling.integrations.checkpointer import erasing
+from langmem_rolling.integrations.vector_store.mirror import Mirror
+from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 from langmem_rolling.messages.parse import parse_messages
-from langmem_rolling.mirror.mirror import Mirror
-from langmem_rolling.mirror.option import OpenAIVectorStore
+from langmem_rolling.recall.shared_search import search as search_archive
 from langmem_rolling.settings import Settings
+from langmem_rolling.thread import turn
+from langmem_rolling.thread.compaction import compact_thread
+from langmem_rolling.thread.turn import Turn, system_messages, tool_list
 from langmem_rolling.types import (
     ArchivedMessage,
     Context,
@@ -38,6 +39,7 @@ from langmem_rolling.types import (
     Synced,
     ThreadInfo,
 )
+from langmem_rolling.window.explain import explain as explain_reply
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -49,8 +51,8 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import TTLConfig
 
-    from langmem_rolling.faces.server import Factory
-    from langmem_rolling.faces.store import RollingStore
+    from langmem_rolling.integrations.server import Factory
+    from langmem_rolling.integrations.store.store import RollingStore
 
 StrPath = str | os.PathLike[str]
 
@@ -164,7 +166,7 @@ class RollingMemory:
 
         A deep agent gives up its own summariser only to middleware of the default name.
         """
-        from langmem_rolling.faces.middleware import RollingMiddleware
+        from langmem_rolling.integrations.middleware import RollingMiddleware
 
         made = RollingMiddleware(self._core, self._graph, name)
         return self._middleware.setdefault(name, made)
@@ -176,7 +178,7 @@ class RollingMemory:
 
         With `trim=False` the graph's state keeps the whole list of messages.
         """
-        from langmem_rolling.checkpoint.checkpointer import make_checkpointer
+        from langmem_rolling.integrations.checkpointer.checkpointer import make_checkpointer
 
         return make_checkpointer(self._core, self._graph, saver, trim)
 
@@ -194,7 +196,7 @@ class RollingMemory:
             ttl: The minutes that an item lives by default, or LangGraph's settings for that.
             unmatched: Whether a query also returns the items that don't match it, last.
         """
-        from langmem_rolling.faces.store import RollingStore
+        from langmem_rolling.integrations.store.store import RollingStore
 
         return RollingStore(self._core, owner, ttl, unmatched)
 
@@ -202,7 +204,7 @@ class RollingMemory:
         self, *, trim: bool = True, **store_options: Any
     ) -> "tuple[Factory[BaseCheckpointSaver[Any]], Factory[RollingStore]]":
         """Return the checkpointer and the store for `langgraph.json`. The options are theirs."""
-        from langmem_rolling.faces.server import factory_of
+        from langmem_rolling.integrations.server import factory_of
 
         return factory_of(self.checkpointer(trim=trim)), factory_of(self.store(**store_options))
 
@@ -210,7 +212,7 @@ class RollingMemory:
         self, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
     ) -> "Runnable[Any, list[BaseMessage]]":
         """Return a runnable from messages to their window, for the thread and user of the run."""
-        from langmem_rolling.faces.runnable import make_runnable
+        from langmem_rolling.integrations.runnable import make_runnable
 
         return make_runnable(self._core, self._graph, system_messages(system), tool_list(tools))
 
@@ -218,7 +220,7 @@ class RollingMemory:
         self, *, user_id: str | None = None, thread_id: str | None = None, limit: int = 10
     ) -> "BaseRetriever":
         """Return `search` as a LangChain retriever."""
-        from langmem_rolling.faces.retriever import make_retriever
+        from langmem_rolling.integrations.retriever import make_retriever
 
         return make_retriever(self._core, user_id=user_id, thread_id=thread_id, limit=limit)
 
@@ -227,7 +229,7 @@ class RollingMemory:
 
         A `prefix` keeps their names apart from another library's, such as langmem's.
         """
-        from langmem_rolling.faces.tools import make_tools
+        from langmem_rolling.integrations.tools import make_tools
 
         return make_tools(self._core, prefix)
 

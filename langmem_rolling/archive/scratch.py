@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 
-from langmem_rolling.cache import Cache
+from langmem_rolling._internal.cache import Cache
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage.protocol import Database
 from langmem_rolling.storage.sqlite import IN_MEMORY, SqliteDatabase

@@ -12,8 +12,8 @@ from itertools import dropwhile, pairwise
 
 from langchain_core.messages import BaseMessage
 
+from langmem_rolling._internal.cache import Cache
 from langmem_rolling.archive.placing import Listing, Origin
-from langmem_rolling.cache import Cache
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.messages.text import tool_calls_of
 

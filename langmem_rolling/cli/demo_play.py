@@ -3,7 +3,7 @@
 from langmem_rolling.cli.demo_chat import load_scripts, run_chat, show_recall, show_rolling
 from langmem_rolling.cli.demo_output import say_wrapped
 from langmem_rolling.cli.demo_tool_loop import run_tool_loop, show_tool_loop
-from langmem_rolling.providers.models import resolve_model
+from langmem_rolling.messages.providers.models import resolve_model
 
 _SCRIPTED = (
     "The model is scripted, so this shows what a model is sent, and not how well one answers. "

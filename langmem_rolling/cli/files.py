@@ -23,8 +23,8 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
     messages in OpenAI's, Anthropic's, Gemini's or ShareGPT's format, or a .jsonl file from
     `export`. Only what is new is added.
     """
-    from langmem_rolling.core.callers import check_id
-    from langmem_rolling.flow import run
+    from langmem_rolling._internal.flow import run
+    from langmem_rolling.identity.callers import check_id
     from langmem_rolling.transfer.importing import import_file, yields_anything
 
     check_id("--user", user_id)
@@ -83,9 +83,9 @@ def sync(as_json: bool, database: str, vector_store: str, upload_format: Any) ->
 
     Uploads what is new, of every user, and deletes what was erased. It reads OPENAI_API_KEY.
     """
-    from langmem_rolling.flow import run
-    from langmem_rolling.mirror.mirror import Mirror
-    from langmem_rolling.mirror.option import OpenAIVectorStore
+    from langmem_rolling._internal.flow import run
+    from langmem_rolling.integrations.vector_store.mirror import Mirror
+    from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 
     store = OpenAIVectorStore(vector_store, None, upload_format)
     mirror = Mirror(options.open_core(database), store)

@@ -30,10 +30,11 @@ def forget(
     The options narrow one another. This can't be undone, so it asks first, and without a
     terminal it needs --yes.
     """
-    from langmem_rolling.core import browse, erase
-    from langmem_rolling.flow import run
-    from langmem_rolling.mirror.mirror import Mirror
-    from langmem_rolling.mirror.option import OpenAIVectorStore
+    from langmem_rolling._internal.flow import run
+    from langmem_rolling.archive import browsing as browse
+    from langmem_rolling.erasure import erase
+    from langmem_rolling.integrations.vector_store.mirror import Mirror
+    from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 
     ids = {name: value for name, value in given.items() if value is not None}
     if not ids:

@@ -18,9 +18,9 @@ def mcp(user_id: str, read_only: bool, embeddings: str | None, database: str) ->
 
     The client starts this command, and speaks to it on its standard input and output.
     """
-    from langmem_rolling.core import browse
-    from langmem_rolling.core.callers import check_id
-    from langmem_rolling.faces.mcp import MemoryServer
+    from langmem_rolling.archive import browsing as browse
+    from langmem_rolling.identity.callers import check_id
+    from langmem_rolling.integrations.mcp import MemoryServer
 
     check_id("--user", user_id)
     core = options.open_core(database, create=not read_only, embeddings=embeddings)

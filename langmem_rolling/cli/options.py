@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from langmem_rolling.core.core import Core
+    from langmem_rolling._internal.core import Core
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +80,7 @@ def open_core(
 ) -> "Core":
     """Open a memory until the command ends."""
     from langmem_rolling import memory
-    from langmem_rolling.core.browse import missing_memory
+    from langmem_rolling.archive.browsing import missing_memory
     from langmem_rolling.settings import Settings
 
     if not create and (place := missing_memory(location)):

@@ -29,7 +29,7 @@ def threads(
     user_id: str | None, limit: int | None, before: str | None, as_json: bool, database: str
 ) -> None:
     """List the threads, the latest first."""
-    from langmem_rolling.core import browse
+    from langmem_rolling.archive import browsing as browse
     from langmem_rolling.transfer.pages.model import stamp
 
     found = browse.list_threads(options.open_core(database), user_id, limit, before)
@@ -48,7 +48,7 @@ def threads(
 @options.database
 def users(prefix: str | None, as_json: bool, database: str) -> None:
     """List the users, in order."""
-    from langmem_rolling.core import browse
+    from langmem_rolling.archive import browsing as browse
 
     found = browse.users(options.open_core(database), prefix)
     if as_json:
@@ -78,7 +78,7 @@ def history(
 
     Each has an address, such as archive:12, that --before and `forget --message` take.
     """
-    from langmem_rolling.core import browse
+    from langmem_rolling.archive import browsing as browse
     from langmem_rolling.transfer.pages.model import transcript
 
     records = browse.transcript(options.open_core(database), thread_id, user_id, last, before)
@@ -122,9 +122,9 @@ def search(
 
     Give --user, --thread or both. A search doesn't strengthen what it finds.
     """
-    from langmem_rolling.core.search import search as search_archive
-    from langmem_rolling.flow import run
+    from langmem_rolling._internal.flow import run
     from langmem_rolling.messages.text import full_text, role_of
+    from langmem_rolling.recall.search import search as search_archive
     from langmem_rolling.transfer.pages.model import stamp
 
     if user_id is None and thread_id is None:
@@ -156,7 +156,7 @@ def facts(user_id: str, as_json: bool, database: str) -> None:
 
     With --json, each fact has its sources and the facts that it superseded.
     """
-    from langmem_rolling.core.facts import current
+    from langmem_rolling.facts.known import current
 
     found = current(options.open_core(database), user_id)
     if as_json:

@@ -10,15 +10,16 @@ from dataclasses import dataclass, field
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableSequence
 
-from langmem_rolling.cache import Cache
-from langmem_rolling.facts import ledger, prompt, speakers
+from langmem_rolling._internal.cache import Cache
+from langmem_rolling._internal.flow import Flow, call
+from langmem_rolling.facts import ledger, prompt
 from langmem_rolling.facts.sources import Said, answers_a_question, invents_a_number, sources_of
-from langmem_rolling.flow import Flow, call
+from langmem_rolling.identity import speakers
+from langmem_rolling.messages.providers.answers import cut_short
+from langmem_rolling.messages.providers.limits import input_limit
+from langmem_rolling.messages.providers.models import Model, ask, describe
+from langmem_rolling.messages.providers.refusals import is_overflow, status_of
 from langmem_rolling.messages.text import own_words
-from langmem_rolling.providers.answers import cut_short
-from langmem_rolling.providers.limits import input_limit
-from langmem_rolling.providers.models import Model, ask, describe
-from langmem_rolling.providers.refusals import is_overflow, status_of
 from langmem_rolling.recall.related import subjects, with_keys
 from langmem_rolling.recall.small_talk import tells_nothing
 from langmem_rolling.settings import Settings

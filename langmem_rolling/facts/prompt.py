@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from langmem_rolling.messages.providers.answers import answer_text, is_complete
 from langmem_rolling.messages.text import escape, fence, to_json
-from langmem_rolling.providers.answers import answer_text, is_complete
 
 MAX_FACT_CHARACTERS = 2_000
 

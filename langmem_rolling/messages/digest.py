@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.cache import Cache
+from langmem_rolling._internal.cache import Cache
 from langmem_rolling.messages.text import declared_role, listed_calls, to_json
 
 _LONG = 4_000

@@ -12,7 +12,7 @@ from langchain_core.prompt_values import PromptValue
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.digest import respelt
-from langmem_rolling.providers import items
+from langmem_rolling.messages.providers import items
 
 _ROLE_NAMES = ("human", "user", "ai", "assistant", "system", "developer")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 
-from langmem_rolling.providers import blocks, calls
-from langmem_rolling.providers.opaque import readable, without_base64
+from langmem_rolling.messages.providers import blocks, calls
+from langmem_rolling.messages.providers.opaque import readable, without_base64
 
 FENCES = (
     "memory",

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
+from langmem_rolling._internal.flow import Call
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.flow import Call
 from langmem_rolling.messages.text import encodable
 from langmem_rolling.recall.local import MODELS, LocalEmbeddings
 from langmem_rolling.storage.vectors import Values

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langmem_rolling.background import Background
-from langmem_rolling.flow import Flow
+from langmem_rolling._internal.background import Background
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import excerpts, index, terms
 from langmem_rolling.recall import question as questions

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from langmem_rolling.flow import Flow
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.recall import index
 from langmem_rolling.recall.meaning import Meaning
 from langmem_rolling.recall.question import read_question

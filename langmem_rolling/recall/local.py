@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
+from langmem_rolling._internal.forks import new_lock
 from langmem_rolling.errors import MissingExtraError
-from langmem_rolling.forks import new_lock
 from langmem_rolling.messages.text import encodable
 
 MODELS = {

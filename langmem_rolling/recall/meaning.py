@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from langmem_rolling.cache import Cache
-from langmem_rolling.flow import Flow, call_all
+from langmem_rolling._internal.cache import Cache
+from langmem_rolling._internal.flow import Flow, call_all
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.index import Document, documents
 from langmem_rolling.storage import entries

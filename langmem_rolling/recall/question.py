@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from langmem_rolling.cache import cached_property
+from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.recall.conversations import find_conversation
 from langmem_rolling.recall.dates import Period, find_period
 from langmem_rolling.recall.languages import stop_words, thai_stop_words

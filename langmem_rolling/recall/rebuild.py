@@ -9,9 +9,9 @@ import math
 import time
 from functools import partial
 
-from langmem_rolling.background import Background
-from langmem_rolling.cache import Cache
-from langmem_rolling.flow import plain
+from langmem_rolling._internal.background import Background
+from langmem_rolling._internal.cache import Cache
+from langmem_rolling._internal.flow import plain
 from langmem_rolling.recall import index
 from langmem_rolling.storage import entries, postings, sections
 from langmem_rolling.storage.entries import FACTS, Entry, scope_and_kind, section_of

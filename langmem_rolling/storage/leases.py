@@ -13,8 +13,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from langmem_rolling._internal.flow import Call, Flow, call, on_daemon_thread
 from langmem_rolling.errors import StorageError
-from langmem_rolling.flow import Call, Flow, call, on_daemon_thread
 from langmem_rolling.storage.protocol import Database
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from langmem_rolling.forks import after_fork, new_lock
+from langmem_rolling._internal.forks import after_fork, new_lock
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.columns import EVERYWHERE, Bounds, among
 from langmem_rolling.storage.entries import scope_and_kind

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from itertools import dropwhile
 
-from langmem_rolling.flow import Flow
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import messages, summaries, threads
 from langmem_rolling.storage.messages import Record

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from langmem_rolling.messages.providers.answers import answer_text, is_complete
 from langmem_rolling.messages.text import fence
-from langmem_rolling.providers.answers import answer_text, is_complete
 
 INSTRUCTIONS = """\
 You keep the memory of a long conversation. Summarise the part of it that you are given, so that \

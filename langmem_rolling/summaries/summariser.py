@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.flow import Flow, call_all
-from langmem_rolling.providers.limits import input_limit
-from langmem_rolling.providers.models import Model, ask, describe
-from langmem_rolling.providers.refusals import is_overflow
+from langmem_rolling._internal.flow import Flow, call_all
+from langmem_rolling.messages.providers.limits import input_limit
+from langmem_rolling.messages.providers.models import Model, ask, describe
+from langmem_rolling.messages.providers.refusals import is_overflow
 from langmem_rolling.settings import Settings
 from langmem_rolling.summaries import prompt
 from langmem_rolling.summaries.prompt import Brief

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from langmem_rolling.core.callers import optional_id
-from langmem_rolling.core.core import Core
+from langmem_rolling._internal.core import Core
 from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.identity.callers import optional_id
 from langmem_rolling.transfer.pages import render
 from langmem_rolling.transfer.paths import check_path, check_stream, replacing, spooling
 from langmem_rolling.transfer.writing import lossless, readable

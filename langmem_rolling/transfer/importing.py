@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from langmem_rolling.core.core import Core
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.flow import Flow
 from langmem_rolling.transfer.merging.batches import Batches
 from langmem_rolling.transfer.paths import check_path
-from langmem_rolling.transfer.reading import formats
-from langmem_rolling.transfer.reading.sources import InputFile, open_sources
+from langmem_rolling.transfer.readers import formats
+from langmem_rolling.transfer.readers.sources import InputFile, open_sources
 from langmem_rolling.types import Imported
 
 _BYTES_AT_ONCE = 8 * 2**20

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from langmem_rolling.checkpoint import saver
 from langmem_rolling.errors import InvalidInputError, StorageError
+from langmem_rolling.integrations.checkpointer import saver
 from langmem_rolling.storage.connect import connect, is_postgres, vectors_for
 from langmem_rolling.storage.migrate import LEDGER, is_outdated
 from langmem_rolling.storage.protocol import Database, Session

@@ -7,10 +7,10 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.providers import blocks
-from langmem_rolling.providers.calls import content_of
-from langmem_rolling.providers.limits import MOST_BYTES
-from langmem_rolling.providers.media import inline_bytes
+from langmem_rolling.messages.providers import blocks
+from langmem_rolling.messages.providers.calls import content_of
+from langmem_rolling.messages.providers.limits import MOST_BYTES
+from langmem_rolling.messages.providers.media import inline_bytes
 from langmem_rolling.window.cut import cut, left_out, pointer
 from langmem_rolling.window.draft import Frame
 from langmem_rolling.window.steps import Slot, Step, is_pinned_step, is_user_step, size_of

@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from langmem_rolling.messages.providers.opaque import without_base64
 from langmem_rolling.messages.text import content_text, to_json, tool_calls_of
-from langmem_rolling.providers.opaque import without_base64
 from langmem_rolling.window.steps import Slot, Step, is_pinned_step, with_calls
 from langmem_rolling.window.tokens import Counter
 

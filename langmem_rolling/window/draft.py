@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.cache import cached_property
+from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.messages.text import content_text, role_of, tool_calls_of
 from langmem_rolling.recall.excerpts import fact_line

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from langmem_rolling.cache import cached_property
+from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.messages.text import content_text, tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments

@@ -10,9 +10,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from langmem_rolling.messages.identity import as_ours
+from langmem_rolling.messages.providers import blocks, calls
+from langmem_rolling.messages.providers.blocks import kind_of
 from langmem_rolling.messages.text import content_text, declared_role, listed_calls, role_of
-from langmem_rolling.providers import blocks, calls
-from langmem_rolling.providers.blocks import kind_of
 from langmem_rolling.window.steps import Slot, Step, is_user_step
 
 _HALF_A_PAIR = blocks.text_block("[A server tool's step is left out.]")

@@ -7,7 +7,7 @@ from datetime import tzinfo
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from langmem_rolling.cache import cached_property
+from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.messages.identity import MEMORY_OPENING, OURS
 from langmem_rolling.messages.text import escape, fence
 from langmem_rolling.recall.dates import Period

@@ -6,6 +6,15 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from langmem_rolling.messages.identity import as_ours, digest_of, is_pinned, standing_for
+from langmem_rolling.messages.providers import blocks
+from langmem_rolling.messages.providers.calls import (
+    IMAGES,
+    as_tool_message,
+    call_id,
+    result_blocks,
+    without_results,
+)
+from langmem_rolling.messages.providers.thinking import thinking_of, without_thinking
 from langmem_rolling.messages.text import (
     content_text,
     declared_role,
@@ -15,15 +24,6 @@ from langmem_rolling.messages.text import (
     role_of,
     tool_calls_of,
 )
-from langmem_rolling.providers import blocks
-from langmem_rolling.providers.calls import (
-    IMAGES,
-    as_tool_message,
-    call_id,
-    result_blocks,
-    without_results,
-)
-from langmem_rolling.providers.thinking import thinking_of, without_thinking
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.tokens import Counter
 

@@ -12,11 +12,15 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from xxhash import xxh3_64
 
-from langmem_rolling.cache import Cache
+from langmem_rolling._internal.cache import Cache
 from langmem_rolling.messages.identity import digest_of, standing_for, unmarked
+from langmem_rolling.messages.providers.blocks import blocks_of, server_result_id, without_citations
+from langmem_rolling.messages.providers.thinking import (
+    thinking_of,
+    up_to_last_thinking,
+    without_thinking,
+)
 from langmem_rolling.messages.text import listed_calls, to_json
-from langmem_rolling.providers.blocks import blocks_of, server_result_id, without_citations
-from langmem_rolling.providers.thinking import thinking_of, up_to_last_thinking, without_thinking
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.fit import Window
 from langmem_rolling.window.steps import Slot

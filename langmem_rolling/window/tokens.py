@@ -10,13 +10,13 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import TypeAdapter
 
-from langmem_rolling.cache import Cache
+from langmem_rolling._internal.cache import Cache
 from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.providers import blocks, media
+from langmem_rolling.messages.providers.calls import answered_id, content_of
+from langmem_rolling.messages.providers.limits import unwrapped
+from langmem_rolling.messages.providers.opaque import readable
 from langmem_rolling.messages.text import encodable, is_bare, to_json, tool_calls_of
-from langmem_rolling.providers import blocks, media
-from langmem_rolling.providers.calls import answered_id, content_of
-from langmem_rolling.providers.limits import unwrapped
-from langmem_rolling.providers.opaque import readable
 from langmem_rolling.window import vocabulary
 from langmem_rolling.window.estimate import estimate
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from langmem_rolling.flow import on_daemon_thread
-from langmem_rolling.forks import new_lock
+from langmem_rolling._internal.flow import on_daemon_thread
+from langmem_rolling._internal.forks import new_lock
 
 if TYPE_CHECKING:
     from tiktoken import Encoding

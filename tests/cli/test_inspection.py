@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from langmem_rolling import RollingMemory, pin
-from langmem_rolling.core.report import read_report
+from langmem_rolling.archive.report import read_report
 from tests.support.command import HOSTILE, command
 from tests.support.openai_server import OpenAIServer, text_of
 

@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from mcp import Client, StdioServerParameters
 
 from langmem_rolling import RollingMemory
-from langmem_rolling.faces.mcp import MemoryServer
+from langmem_rolling.integrations.mcp import MemoryServer
 from langmem_rolling.memory import open_core
 from langmem_rolling.settings import Settings
 from tests.support.command import PROGRAM, command
@@ -87,7 +87,7 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
     assert "--user" in command("mcp", database=database, code=2).stderr
     refused = command("mcp", "--user", "u", "--read-only", database=database, code=1)
     assert "There is no memory" in refused.stderr
-    monkeypatch.delitem(sys.modules, "langmem_rolling.faces.mcp")
+    monkeypatch.delitem(sys.modules, "langmem_rolling.integrations.mcp")
     monkeypatch.setitem(sys.modules, "mcp.server", None)
     assert '".[mcp]"' in command("mcp", "--user", "u", database=database, code=1).stderr
     assert not database.exists()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from langmem_rolling.facts.prompt import SCHEMA, read_answer, request
-from langmem_rolling.providers.answers import cut_short
+from langmem_rolling.messages.providers.answers import cut_short
 from tests.support.memories import numbered
 from tests.support.openai_server import OpenAIServer
 

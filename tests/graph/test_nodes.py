@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langmem_rolling import Context
-from langmem_rolling.flow import run
+from langmem_rolling._internal.flow import run
 from langmem_rolling.graph import archive, check_tokens, retrieve, summarize_and_trim
 from tests.support.chats import chat, config, contents
 from tests.support.memories import summariser

@@ -12,10 +12,10 @@ from langchain_ollama import ChatOllama
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from langmem_rolling.providers.answers import answer_text, is_complete
-from langmem_rolling.providers.limits import Calibration, input_limit, prompt_tokens
-from langmem_rolling.providers.media import ImagePrices, media_tokens
-from langmem_rolling.providers.refusals import is_overflow, is_too_many_bytes
+from langmem_rolling.messages.providers.answers import answer_text, is_complete
+from langmem_rolling.messages.providers.limits import Calibration, input_limit, prompt_tokens
+from langmem_rolling.messages.providers.media import ImagePrices, media_tokens
+from langmem_rolling.messages.providers.refusals import is_overflow, is_too_many_bytes
 from tests.support.chats import chat
 from tests.support.providers import CompletionsServer, Say, png
 from tests.support.providers.agents import CONFIG

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from langmem_rolling.providers.opaque import readable, without_base64
+from langmem_rolling.messages.providers.opaque import readable, without_base64
 from tests.support.chats import chat
 from tests.support.models import ScriptedModel, calling, text_of
 from tests.support.providers import png

@@ -76,7 +76,7 @@ def test_a_summary_of_what_another_worker_erased_meanwhile_is_dropped(compacting
 
 
 def test_closing_abandons_a_summary_that_hangs(compacting, database, monkeypatch, caplog):
-    monkeypatch.setattr("langmem_rolling.background._GRACE_SECONDS", 0)
+    monkeypatch.setattr("langmem_rolling._internal.background._GRACE_SECONDS", 0)
     memory, _, _ = compacting
     memory.close()
     assert (stored_summaries(database), caplog.records) == ([], [])

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from langmem_rolling.flow import Call, call, plain, run
+from langmem_rolling._internal.flow import Call, call, plain, run
 from langmem_rolling.storage import leases
 from langmem_rolling.storage.connect import connect
 

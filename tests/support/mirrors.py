@@ -6,8 +6,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from langmem_rolling import OpenAIVectorStore, RollingMemory
-from langmem_rolling.core.callers import open_thread
-from langmem_rolling.flow import run
+from langmem_rolling._internal.flow import run
+from langmem_rolling.identity.callers import open_thread
 from tests.support.vector_store_server import VectorStoreServer
 
 SECRET = "The locker code is marzipan 4471."

@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from langmem_rolling import RollingMemory
-from langmem_rolling.flow import on_daemon_thread
+from langmem_rolling._internal.flow import on_daemon_thread
 from tests.support.workers import MAX_TOKENS, PROCESSES, Chat, Ledger, Worker, hear_out
 
 SHARING = {

@@ -31,8 +31,8 @@ PROCESSES.set_forkserver_preload(
         "faiss",
         "langchain_openai",
         "langgraph.checkpoint.postgres",
-        "langmem_rolling.faces.middleware",
-        "langmem_rolling.checkpoint.checkpointer",
+        "langmem_rolling.integrations.middleware",
+        "langmem_rolling.integrations.checkpointer.checkpointer",
     ]
 )
 

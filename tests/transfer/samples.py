@@ -6,7 +6,7 @@ from collections import Counter
 
 from langmem_rolling.messages.text import full_text
 from langmem_rolling.storage.messages import CURRENT
-from langmem_rolling.transfer.reading import formats
+from langmem_rolling.transfer.readers import formats
 
 NOON = 1_709_553_600
 """4 March 2024, 12:00 UTC."""

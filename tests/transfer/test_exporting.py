@@ -13,15 +13,15 @@ from pypdf import PdfReader
 from langmem_rolling import RollingMemory, pin
 from langmem_rolling.archive import writing
 from langmem_rolling.archive.placing import Listing
-from langmem_rolling.core.callers import open_thread
 from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.facts import ledger
+from langmem_rolling.identity.callers import open_thread
 from langmem_rolling.storage import entries, facts, messages, threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.transfer.exporting import export
 from langmem_rolling.transfer.merging import batches
 from langmem_rolling.transfer.pages import render
-from langmem_rolling.transfer.reading import lossless
+from langmem_rolling.transfer.readers import lossless
 from langmem_rolling.types import Imported
 from tests.transfer.samples import as_lines, bring, exported, histories, said, turns
 

@@ -10,12 +10,12 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListChatModel
 
 from langmem_rolling import RollingMemory
+from langmem_rolling._internal.flow import run
 from langmem_rolling.errors import InvalidInputError, StorageError
-from langmem_rolling.flow import run
 from langmem_rolling.messages import codec
 from langmem_rolling.transfer.importing import import_file
 from langmem_rolling.transfer.merging import batches
-from langmem_rolling.transfer.reading import sources
+from langmem_rolling.transfer.readers import sources
 from langmem_rolling.types import Imported, Skipped
 from tests.transfer.samples import (
     NOON,

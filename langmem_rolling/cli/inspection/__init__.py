@@ -42,9 +42,9 @@ def inspect(
     was given, each summary beside the messages it replaced, and the user's facts. THREAD is the
     latest one by default.
     """
+    from langmem_rolling.archive.browsing import list_threads
+    from langmem_rolling.archive.report import read_report
     from langmem_rolling.cli.inspection.page import render
-    from langmem_rolling.core.browse import list_threads
-    from langmem_rolling.core.report import read_report
     from langmem_rolling.transfer.paths import check_path, replacing
 
     options.refuse_to_overwrite(database, output)

@@ -9,8 +9,8 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from langmem_rolling.archive.report import ExplainedReply, Point, Report, SummarySection
 from langmem_rolling.cli.terminal import counted, printable
-from langmem_rolling.core.report import ExplainedReply, Point, Report, SummarySection
 from langmem_rolling.facts.standing import FADED
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.transfer.pages.model import stamp

@@ -1,8 +1,8 @@
 """Gives the role "tool" to users' messages that hold nothing but tools' results."""
 
 from langmem_rolling.messages.codec import load_message
+from langmem_rolling.messages.providers.blocks import RESULTS
 from langmem_rolling.messages.text import role_of
-from langmem_rolling.providers.blocks import RESULTS
 from langmem_rolling.storage.protocol import Session
 
 

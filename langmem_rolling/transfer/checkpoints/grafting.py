@@ -12,8 +12,8 @@ from datetime import datetime, timedelta, tzinfo
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.archive import branches
-from langmem_rolling.checkpoint.blobs import is_stub
 from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.integrations.checkpointer.blobs import is_stub
 from langmem_rolling.messages.codec import dump_message
 from langmem_rolling.messages.identity import Item, is_from_a_window
 from langmem_rolling.storage import messages, relinking, summaries, threads

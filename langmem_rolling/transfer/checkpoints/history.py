@@ -11,11 +11,11 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langmem_rolling.checkpoint import blobs, state, unkept
-from langmem_rolling.checkpoint.savers import Saver, ask
-from langmem_rolling.checkpoint.state import MESSAGES
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.flow import Flow
+from langmem_rolling.integrations.checkpointer import blobs, state, unkept
+from langmem_rolling.integrations.checkpointer.savers import Saver, ask
+from langmem_rolling.integrations.checkpointer.state import MESSAGES
 from langmem_rolling.messages.identity import digest_of, is_from_a_window, is_said
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.transfer.checkpoints import listing

@@ -7,14 +7,14 @@ from functools import partial
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing, Origin
-from langmem_rolling.checkpoint.checkpointer import RollingCheckpointer
-from langmem_rolling.checkpoint.savers import Saver
-from langmem_rolling.core.callers import check_id, open_thread
-from langmem_rolling.core.core import Core
-from langmem_rolling.core.sharing import acting_user
 from langmem_rolling.errors import InvalidInputError, OwnershipError
-from langmem_rolling.flow import Flow
+from langmem_rolling.identity.callers import check_id, open_thread
+from langmem_rolling.identity.sharing import acting_user
+from langmem_rolling.integrations.checkpointer.checkpointer import RollingCheckpointer
+from langmem_rolling.integrations.checkpointer.savers import Saver
 from langmem_rolling.storage import threads
 from langmem_rolling.transfer.checkpoints import history, listing
 from langmem_rolling.transfer.checkpoints.grafting import Graft

@@ -10,10 +10,10 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from langmem_rolling.checkpoint.savers import Saver, alisted, listed
+from langmem_rolling._internal.flow import Call, Flow, call
+from langmem_rolling._internal.langgraph_internals import sql_cursor
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.flow import Call, Flow, call
-from langmem_rolling.langgraph_internals import sql_cursor
+from langmem_rolling.integrations.checkpointer.savers import Saver, alisted, listed
 
 _PLACEHOLDERS = {"SqliteSaver": "?", "PostgresSaver": "%s"}
 _ROOT = "FROM checkpoints WHERE checkpoint_ns = ''"

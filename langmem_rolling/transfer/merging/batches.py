@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from langmem_rolling.archive import branches
-from langmem_rolling.core.callers import open_thread
 from langmem_rolling.errors import StorageError
+from langmem_rolling.identity.callers import open_thread
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.protocol import Database, Session
@@ -15,7 +15,7 @@ from langmem_rolling.transfer.merging import items, naming
 from langmem_rolling.transfer.merging.facts import FactMerge
 from langmem_rolling.transfer.merging.replies import ReplyMerge
 from langmem_rolling.transfer.merging.thread import Backlog, ThreadMerge
-from langmem_rolling.transfer.reading.conversation import (
+from langmem_rolling.transfer.readers.conversation import (
     Conversation,
     ConversationPart,
     Node,

@@ -7,7 +7,7 @@ from langmem_rolling.facts import ledger
 from langmem_rolling.storage import facts
 from langmem_rolling.storage.facts import BARRED, STATED, FactRow
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.transfer.reading.conversation import Statement
+from langmem_rolling.transfer.readers.conversation import Statement
 
 
 class FactMerge:

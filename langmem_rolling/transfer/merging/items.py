@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection
 
-from langmem_rolling.core.store import writing
+from langmem_rolling.integrations.store import writing
 from langmem_rolling.storage import items
 from langmem_rolling.storage.items import Labels
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.transfer.reading.conversation import StoredItems
+from langmem_rolling.transfer.readers.conversation import StoredItems
 
 Owners = Collection[Callable[[Labels], str | None]]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from langmem_rolling.messages.identity import id_hash
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, ERASED_WITH_THREAD, Link
-from langmem_rolling.transfer.reading.conversation import Node
+from langmem_rolling.transfer.readers.conversation import Node
 
 
 class Matcher:

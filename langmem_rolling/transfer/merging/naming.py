@@ -11,7 +11,7 @@ from itertools import chain, count, islice
 from typing import NamedTuple
 
 from langmem_rolling.archive import branches
-from langmem_rolling.core.callers import MAX_ID_BYTES, is_erased, open_thread
+from langmem_rolling.identity.callers import MAX_ID_BYTES, is_erased, open_thread
 from langmem_rolling.messages.identity import hash_text, id_hash
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import imports, messages, threads
@@ -20,7 +20,7 @@ from langmem_rolling.storage.messages import ASIDE, ERASED_WITH_THREAD, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.transfer.merging.matching import Matcher
-from langmem_rolling.transfer.reading.conversation import Node
+from langmem_rolling.transfer.readers.conversation import Node
 
 _NAMELESS = "import"
 _LONGEST_STEM = 100

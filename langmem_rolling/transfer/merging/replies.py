@@ -6,7 +6,7 @@ from langmem_rolling.storage import references, summaries
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.references import SummaryReference, checksum
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.transfer.reading.conversation import Place, Reply
+from langmem_rolling.transfer.readers.conversation import Place, Reply
 
 
 class ReplyMerge:

@@ -21,7 +21,7 @@ from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
 from langmem_rolling.transfer.merging.facts import FactMerge
 from langmem_rolling.transfer.merging.matching import Matcher
-from langmem_rolling.transfer.reading.conversation import ConversationPart, Node
+from langmem_rolling.transfer.readers.conversation import ConversationPart, Node
 
 _MOST = 1_000
 

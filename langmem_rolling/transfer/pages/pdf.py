@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 from reportlab.lib.pagesizes import A4  # type: ignore[import-untyped]
 from reportlab.pdfgen.canvas import Canvas  # type: ignore[import-untyped]
 
-from langmem_rolling.forks import new_lock
+from langmem_rolling._internal.forks import new_lock
 from langmem_rolling.transfer.pages.fonts import LATIN, drawable, glyph, registered
 from langmem_rolling.transfer.pages.model import Document, Heading, LabelledText, lines_of, one_line
 

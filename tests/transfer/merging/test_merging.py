@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from langmem_rolling import RollingMemory
 from langmem_rolling.transfer.merging import batches
-from langmem_rolling.transfer.reading import spool
+from langmem_rolling.transfer.readers import spool
 from langmem_rolling.types import Imported
 from tests.transfer.samples import (
     NOON,

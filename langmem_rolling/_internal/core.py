@@ -1,0 +1,110 @@
+"""What one memory's operations share, and the hooks by which others attach to them."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling._internal.background import Background
+from langmem_rolling._internal.cache import Cache
+from langmem_rolling._internal.flow import Flow
+from langmem_rolling.archive.scratch import Scratches
+from langmem_rolling.archive.unkept import UnkeptTurns
+from langmem_rolling.facts.extraction import Extractor
+from langmem_rolling.messages.providers.models import resolve_model
+from langmem_rolling.recall.embedder import Embedder
+from langmem_rolling.recall.engine import Recall, Recalled
+from langmem_rolling.settings import Settings
+from langmem_rolling.storage import scrubs
+from langmem_rolling.storage.connect import connect
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.references import References
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.types import Hit
+from langmem_rolling.window.thinking import Served
+from langmem_rolling.window.tokens import make_counter
+
+logger = logging.getLogger(__name__)
+
+_TURNS_REMEMBERED = 256
+_OPEN_TURNS = 10_000
+
+EraseCopies = Callable[[Session, str, Sequence[BaseMessage] | None], bool]
+OwnerOf = Callable[[tuple[str, ...]], str | None]
+MoreRecall = Callable[[Thread, str, Collection[int]], Flow[list[Hit]]]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What the core calls on behalf of those that keep copies: checkpoints, and the mirror."""
+
+    erase_messages: list[EraseCopies] = field(default_factory=list)
+    """Called in an erasure's transaction with a thread's name, and its messages or None for all.
+
+    Each returns whether it held anything of that thread.
+    """
+    erase_derived: list[Callable[[Session, Iterable[str]], None]] = field(default_factory=list)
+    """The same, with the names of threads whose summaries or facts have gone."""
+    after_erasure: list[Callable[[], Flow[None]]] = field(default_factory=list)
+    after_compaction: list[Callable[[Thread], Flow[None]]] = field(default_factory=list)
+    recall: list[MoreRecall] = field(default_factory=list)
+    """Give more hits for a question, but for the row ids that the window shows."""
+    namespace_owners: dict[object, OwnerOf] = field(default_factory=dict)
+    """What each store that was opened says of whose a namespace is. An import asks them."""
+
+
+class Core:
+    """One memory's database, models and caches. The modules beside this one operate on it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: object,
+        model: object = None,
+        embeddings: object = None,
+        tokenizer: str | Callable[[str], int] | None = None,
+    ) -> None:
+        settings.now()
+        self.settings, self.hooks = settings, Hooks()
+        self.model = resolve_model(model)
+        self.counter = make_counter(tokenizer, self.model)
+        self.scratches, self.background = Scratches(), Background()
+        self.recalled: Cache[tuple[int, ...], Recalled] = Cache(_TURNS_REMEMBERED)
+        """Each running turn's recall, which is chosen once."""
+        self.awaiting_reply: Cache[tuple[int, int | None, int], References] = Cache(_OPEN_TURNS)
+        """What each window held, by its thread and its last message's hashes."""
+        self.quoting: Cache[int, frozenset[str]] = Cache(_OPEN_TURNS)
+        """The addresses that our tools' latest results quote, by the hash of each result."""
+        self.unkept = UnkeptTurns()
+        self.learnt: Cache[tuple[int, int], bool] = Cache(16 * _TURNS_REMEMBERED)
+        """The turns that have made their one call for facts."""
+        self._warned: set[str] = set()
+        self.served: Served = Cache(64 * _TURNS_REMEMBERED)
+        embedder = None if embeddings is None else Embedder(embeddings, settings.timeout)
+        with ExitStack() as closing:
+            self.database = connect(database)
+            closing.callback(self.database.close)
+            self.recall = Recall(self.database, settings, embedder, self.background)
+            closing.callback(self.drop_caches)
+            self.extractor = None
+            if self.model is not None and settings.extract_facts:
+                self.extractor = Extractor(self.database, self.model, self.counter, settings)
+            scrubs.resume(self.database)
+            self.closing = closing.pop_all()
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            logger.warning(warning)
+
+    def drop_caches(self) -> None:
+        """Drop all that this process holds of users' text."""
+        self.recall.drop_caches()
+        self.recalled.clear()
+        self.scratches.clear()
+
+    def close(self) -> None:
+        self.background.close()
+        self.closing.close()

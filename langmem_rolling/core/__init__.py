@@ -1,1 +1,0 @@
-"""The operations that every face calls: a turn, search, facts, browsing and erasure."""

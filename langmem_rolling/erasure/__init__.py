@@ -1,0 +1,1 @@
+"""Erasing, and all that follows from it."""

@@ -1,0 +1,276 @@
+"""A user's facts as callers see them: to list, to state, to find and to learn."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow
+from langmem_rolling.archive.browsing import check_limit
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.facts import ledger
+from langmem_rolling.facts.metadata import pack_metadata, read_filter, unpack_metadata
+from langmem_rolling.facts.prompt import MAX_FACT_CHARACTERS
+from langmem_rolling.facts.standing import strength_of
+from langmem_rolling.identity import sharing, speakers
+from langmem_rolling.identity.callers import Caller, access_of, check_id, running_mode
+from langmem_rolling.messages.providers.limits import window_limit
+from langmem_rolling.messages.text import own_words, role_of, to_json
+from langmem_rolling.recall.related import subjects, with_keys
+from langmem_rolling.settings import Settings
+from langmem_rolling.storage import facts, messages, threads
+from langmem_rolling.storage.facts import STATED, STATED_IN_A_TURN, FactRow
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.types import Fact, Source
+from langmem_rolling.window.open_window import embed_facts
+
+_NEAR = 5
+# How far back the speaker of a fact is looked for, in messages.
+_RECENT = 40
+# What a window puts around a fact's text, which a model may copy with it.
+_AS_SHOWN = re.compile(r"^(?:- )?(?:\[[-\d]{10}(?: fact:\d+)?\] )?|(?: \[[^]\[]+: [-\d to]+\])+$")
+
+
+def current(core: Core, user_id: object) -> list[Fact]:
+    """Return a user's current facts, strongest first, faded ones too."""
+    with core.database.read() as session:
+        if (scope := threads.find_scope(session, check_id("user_id", user_id))) is None:
+            return []
+        rows = _strongest_first(session, core.settings, scope)
+        return describe_facts(session, core.settings, scope, rows)
+
+
+def search(
+    core: Core, user_id: object, query: object = None, wanted: object = None, limit: object = None
+) -> Flow[list[Fact]]:
+    """Return the current facts whose metadata pass a filter: by a query, or else by strength.
+
+    Shared facts follow the user's own, or with a query take turns with them.
+    """
+    user, count = check_id("user_id", user_id), None if limit is None else check_limit(limit)
+    if query is not None and not isinstance(query, str):
+        raise InvalidInputError(f"query must be a string or None, not {type(query).__name__}.")
+    passes, query = read_filter({} if wanted is None else wanted), query and query.strip()
+    with core.database.read() as session:
+        own = threads.find_scope(session, user)
+    lists = []
+    for scope, shared_id in [(own, None), *sharing.scopes(core, user).items()]:
+        if scope is None:
+            continue
+        found = None
+        if query:
+            found = yield from core.recall.search_facts(query, scope, None if wanted else count)
+        with core.database.read() as session:
+            rows = _strongest_first(session, core.settings, scope) if found is None else found
+            rows = [fact for fact in rows if passes(unpack_metadata(fact.metadata))]
+            described = describe_facts(session, core.settings, scope, rows[:count])
+        lists.append([replace(fact, shared_id=shared_id) for fact in described])
+    in_order = zip_longest(*lists) if query else lists
+    return list(filter(None, chain.from_iterable(in_order)))[:count]
+
+
+def remember(
+    core: Core,
+    text: str,
+    user_id: object,
+    replaces: str | None = None,
+    source: int | None = None,
+    *,
+    metadata: object = None,
+    pinned: object = False,
+    created_at: object = None,
+) -> Flow[Fact]:
+    """State a fact. One that has a source message is erased, or abandoned, along with it."""
+    user, packed = check_id("user_id", user_id), pack_metadata(metadata)
+    if (mode := running_mode()) != "on":
+        raise InvalidInputError(f"No fact can be stated in a run whose memory_mode is {mode!r}.")
+    if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_FACT_CHARACTERS:
+        raise InvalidInputError(
+            f"A fact must be a text of 1 to {MAX_FACT_CHARACTERS:,} characters. "
+            "Keep longer texts in a thread, with `add`."
+        )
+    if not isinstance(pinned, bool):
+        raise InvalidInputError(f"pinned must be True or False, not {pinned!r}.")
+    said_at = core.settings.now() if created_at is None else created_at
+    if not isinstance(said_at, datetime) or said_at.utcoffset() is None:
+        raise InvalidInputError(
+            f"created_at must be an aware datetime, such as datetime.now(UTC), not {said_at!r}."
+        )
+    with core.database.write() as session:
+        scope = threads.ensure_scope(session, user)
+        session.lock(scope)
+        old = [] if replaces is None else [ledger.parse_id(str(replaces))]
+        if old and not facts.by(session, scope, "id", old):
+            raise InvalidInputError(
+                f"This user has no fact {replaces!r} to replace. Use an id from their facts."
+            )
+        kind, sources = (STATED, []) if source is None else (STATED_IN_A_TURN, [source])
+        fact = ledger.record(session, scope, text.strip(), said_at, kind, sources, old)
+        # Saying a fact again takes nothing from it, unless the application replaces it by itself.
+        if kind == STATED and fact.id in old:
+            fact = replace(fact, pinned=pinned, metadata=packed)
+        else:
+            fact = replace(fact, pinned=pinned or fact.pinned, metadata=packed or fact.metadata)
+        facts.update(session, scope, fact)
+        facts.expire_standing(session, scope)
+        # One that is dated before what it was to replace has joined that fact's history.
+        later = [] if fact.is_current else facts.by(session, scope, "id", old)
+        stated, *others = describe_facts(session, core.settings, scope, [fact, *later])
+        stated = next((was for one in others for was in one.history if was.id == stated.id), stated)
+    if old:
+        core.recalled.clear()
+    yield from embed_facts(core, scope)
+    return stated
+
+
+def learn(core: Core, user_id: object) -> Flow[list[Fact]]:
+    """Read all that is unread, and return the current facts that it stated or repeated."""
+    user, limit = check_id("user_id", user_id), window_limit(core.settings.max_tokens, core.model)
+    with core.database.read() as session:
+        scope = threads.find_scope(session, user)
+    if scope is None or core.extractor is None:
+        return []
+    core.recall.refresh(scope)
+    ids: set[int] = set()
+    while (found := (yield from core.extractor.read(scope, limit, newest=False))) is not None:
+        ids |= {fact.id for fact in found}
+    yield from embed_facts(core, scope)
+    with core.database.read() as session:
+        rows = [fact for fact in facts.by(session, scope, "id", ids) if fact.is_current]
+        return describe_facts(session, core.settings, scope, sorted(rows, key=lambda fact: fact.id))
+
+
+def user_of(core: Core, caller: Caller) -> str | None:
+    """Return the user whose facts a run may read and change."""
+    with core.database.read() as session:
+        return access_of(session, caller).user_id
+
+
+class Statement(NamedTuple):
+    """A fact that an agent wants to keep, with who said it."""
+
+    text: str
+    """As it is to be stored."""
+    source: int | None
+    """The row id of its message, if that is in the archive."""
+    guest: str
+    """The name on that message, unless it is the user's."""
+
+
+def statement(core: Core, caller: Caller, text: str, state: Sequence[BaseMessage]) -> Statement:
+    """Work out whose fact an agent states. Their message may be only in the state as yet."""
+    with core.database.read() as session:
+        access = access_of(session, caller)
+        user_id, thread, request = access.user_id, access.thread, access.request
+        if not (thread and thread.user_id):
+            thread = request = None
+        recent = messages.branch(session, thread, thread.length - _RECENT) if thread else []
+        recent += messages.records(session, thread.scope, [request]) if thread and request else []
+    heard = [(None, message) for message in state[-_RECENT:]]
+    stored = [(record.id, record.message) for record in recent]
+    # The request comes last.
+    both: list[tuple[int | None, BaseMessage]] = [*heard, *stored] if request else [*stored, *heard]
+    asked = [(row, message) for row, message in both if role_of(message) == "user"]
+    said = [(speakers.guest_of(m.name, user_id), own_words(m)) for _, m in asked]
+    if not (user_id and said and (request or state)):
+        return Statement(text, request, speakers.USER)
+    places = speakers.who_said(text, said, user_id)
+    if len(places) > 1:
+        names = ", ".join(sorted(to_json(said[at][0] or user_id) for at in places))
+        raise InvalidInputError(
+            "Nothing was stored, because several people speak here. Begin the fact with the name "
+            f"of the one who said it, and a colon. It is one of: {names}."
+        )
+    guest = said[places[0]][0]
+    source = request if guest.casefold() == said[-1][0].casefold() else asked[places[0]][0]
+    own = speakers.unattributed(text, guest or user_id)
+    return Statement(own and speakers.attributed(own, guest), source, guest)
+
+
+def find(
+    core: Core, user_id: str, wanted: str, said_by: str | None = None
+) -> tuple[str | None, dict[str, str]]:
+    """Return the id of the fact with this text or id, or else the texts by id of those near it.
+
+    With `said_by`, only that speaker's own facts count.
+    """
+    with core.database.read() as session:
+        if (scope := threads.find_scope(session, user_id)) is None:
+            return None, {}
+    core.recall.refresh(scope)
+    text = _AS_SHOWN.sub("", wanted)
+    with core.database.read() as session:
+        exact = facts.by(session, scope, "id", [ledger.parse_id(wanted.strip())])
+        exact += facts.by(session, scope, "digest", [ledger.digest_of(text)])
+        near = with_keys(session, scope, subjects(wanted), _NEAR)
+        if said_by is not None:
+            exact, near = (speakers.said_by(session, scope, f, said_by) for f in (exact, near))
+    if found := [fact for fact in exact if fact.is_current]:
+        return found[0].ref, {}
+    return None, {fact.ref: fact.text for fact in near}
+
+
+def _strongest_first(session: Session, settings: Settings, scope: int) -> list[FactRow]:
+    rows = [fact for fact in reversed(facts.every(session, scope)) if fact.is_current]
+    return sorted(rows, key=lambda fact: strength_of(fact, settings), reverse=True)
+
+
+def describe_facts(
+    session: Session, settings: Settings, scope: int, rows: Sequence[FactRow]
+) -> list[Fact]:
+    known = {fact.id: fact for fact in rows}
+    before: dict[int, list[int]] = defaultdict(list)
+    frontier = set(known)
+    while frontier:
+        pairs = facts.successions(session, scope, "later", frontier)
+        for earlier, later in pairs:
+            before[later].append(earlier)
+        frontier = {earlier for earlier, _ in pairs} - known.keys()
+        known |= {fact.id: fact for fact in facts.by(session, scope, "id", frontier)}
+    sources = _sources(session, scope, known)
+
+    def describe(fact: FactRow, successor: FactRow | None, history: list[Fact]) -> Fact:
+        return Fact(
+            fact.ref,
+            fact.text,
+            strength_of(fact, settings),
+            fact.valid_from,
+            successor.valid_from if successor else None,
+            bool(fact.stated),
+            tuple(sources[fact.id]),
+            tuple(history),
+            unpack_metadata(fact.metadata),
+            fact.pinned,
+        )
+
+    def history(fact: FactRow) -> list[Fact]:
+        ended: dict[int, FactRow] = {}
+        stack = [(earlier, fact) for earlier in before[fact.id]]
+        while stack:
+            key, successor = stack.pop()
+            if key not in ended or successor.valid_from < ended[key].valid_from:
+                ended[key] = successor
+                # A fact from an abandoned branch never held, so it ended nothing.
+                following = known[key] if known[key].supported else successor
+                stack += [(earlier, following) for earlier in before[key]]
+        order = sorted(ended, key=lambda key: (known[key].valid_from, key), reverse=True)
+        return [describe(known[key], ended[key], []) for key in order if known[key].supported]
+
+    return [describe(fact, None, history(fact)) for fact in rows]
+
+
+def _sources(session: Session, scope: int, ids: Collection[int]) -> dict[int, list[Source]]:
+    pairs = facts.sources(session, scope, "fact", ids)
+    records = {r.id: r for r in messages.records(session, scope, {key for _, key, _ in pairs})}
+    names = {key: threads.get(session, key).name for key in {r.thread for r in records.values()}}
+    sources = defaultdict(list)
+    for fact, key, _ in pairs:
+        if record := records.get(key):
+            sources[fact].append(Source(names[record.thread], record.message.id or record.ref))
+    return sources

@@ -1,0 +1,1 @@
+"""The ways in which LangChain, LangGraph and other programs reach the memory."""

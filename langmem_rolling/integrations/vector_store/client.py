@@ -1,0 +1,141 @@
+"""OpenAI's client as calls that a flow can yield, whether that client is sync or async."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+from langmem_rolling._internal.flow import Call, Flow, call, call_all, on_daemon_thread
+from langmem_rolling._internal.forks import new_lock
+from langmem_rolling.errors import VectorStoreError
+
+T = TypeVar("T")
+Request = Callable[[Any], Any]
+"""Given a client, makes one request with it."""
+
+NOT_FOUND = 404
+TOO_MANY_REQUESTS = 429
+
+_CURES = {
+    401: "Check the API key.",
+    403: "Check that the API key may use files and vector stores.",
+    NOT_FOUND: "Check the store's id, and that the API key belongs to its project.",
+    TOO_MANY_REQUESTS: "Check the account's limits, and sync again later.",
+}
+
+
+class StoreClient:
+    """Makes requests that end within a time limit. OpenAI's package is loaded on first use."""
+
+    def __init__(self, client: Any, timeout: float) -> None:
+        self._client = client
+        self._owned = client is None
+        self._timeout = timeout
+        self._opening = new_lock()
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(getattr(self._client, "close", None))
+
+    def ask(self, request: Request, within: float | None = None) -> Flow[Any]:
+        """Make a request. `within` is a limit in seconds that also rules out retries."""
+        return (yield from call(self._call(request, within)))
+
+    def ask_all(self, requests: list[Request], within: float | None = None) -> Flow[list[Any]]:
+        """Make requests at once, and return the answer or the error of each."""
+        return (yield from call_all([self._call(request, within) for request in requests]))
+
+    def list_all(
+        self, method: Callable[[Any], Any], within: float | None = None, **query: Any
+    ) -> Flow[list[Any]]:
+        """Return the items on every page of a list, oldest first."""
+        items: list[Any] = []
+        while True:
+            page = yield from self.ask(lambda api: method(api)(order="asc", **query), within)
+            items += page.data
+            if not page.has_next_page():
+                return items
+            query["after"] = page.data[-1].id
+
+    def close(self) -> None:
+        if self._owned and self._client is not None:
+            self._client.close()
+
+    def _call(self, request: Request, within: float | None) -> Call[Any]:
+        options = {"timeout": within, "max_retries": 0} if within else {"timeout": self._timeout}
+        client = self._open().with_options(**options)
+        # The client's own time-out is for each read, which a trickling answer never reaches.
+        limit = within or self._timeout * (client.max_retries + 1)
+        if self.is_async:
+            return Call(partial(_on_own_loop, client, request), lambda: request(client), limit)
+        return Call(partial(request, client), lambda: _on_own_thread(client, request), limit)
+
+    def _open(self) -> Any:
+        with self._opening:
+            if self._client is None:
+                import openai
+
+                try:
+                    self._client = openai.OpenAI()
+                except openai.OpenAIError as error:
+                    raise VectorStoreError(
+                        "The vector store has no credentials. Set OPENAI_API_KEY, "
+                        "or pass `client` to OpenAIVectorStore."
+                    ) from error
+        # This imports much of the package, which mustn't count against a request's time limit.
+        _ = self._client.vector_stores, self._client.files
+        return self._client
+
+
+def status_of(outcome: object) -> int | None:
+    """Return the HTTP status of an outcome that is an error from the service."""
+    return getattr(outcome, "status_code", None) if isinstance(outcome, Exception) else None
+
+
+def explain(error: Exception) -> VectorStoreError:
+    """Return a failure of the client as an error of ours."""
+    status = status_of(error)
+    body = getattr(error, "body", None)
+    said = body.get("message") if isinstance(body, dict) else None
+    cause = " ".join(str(said or error or type(error).__name__).split())[:300].rstrip(".")
+    cure = _CURES.get(status or 0, "Sync again when it is back; nothing is lost.")
+    return VectorStoreError(
+        f"The vector store failed{f' with status {status}' if status else ''}: {cause}. {cure}"
+    )
+
+
+def pause(seconds: float) -> Flow[None]:
+    """Wait without holding an event loop."""
+    yield from call(Call(partial(time.sleep, seconds), partial(asyncio.sleep, seconds)))
+
+
+async def finished(work: Future[T]) -> T:
+    """Await work on a thread. Giving up leaves it to run on."""
+    return await asyncio.shield(asyncio.wrap_future(work))
+
+
+async def _on_own_thread(client: Any, request: Request) -> Any:
+    # Not the loop's pool: a stalled service would take the threads that storage runs on.
+    def attempt() -> Any:
+        try:
+            return request(client)
+        except Exception as error:
+            return error
+
+    if isinstance(outcome := await finished(on_daemon_thread(attempt)), Exception):
+        raise outcome
+    return outcome
+
+
+def _on_own_loop(client: Any, request: Request) -> Any:
+    from openai import DefaultAsyncHttpxClient
+
+    async def attempt() -> Any:
+        # The given client's connections belong to the caller's loop, and would break on this one.
+        async with DefaultAsyncHttpxClient() as connections:
+            return await request(client.with_options(http_client=connections))
+
+    return asyncio.run(attempt())

@@ -1,0 +1,222 @@
+"""Keeps a copy of the archive in an OpenAI vector store, and recalls from it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Call, Flow, arun, call_all, on_daemon_thread, run
+from langmem_rolling.errors import RollingMemoryError
+from langmem_rolling.integrations.vector_store import search
+from langmem_rolling.integrations.vector_store.client import (
+    NOT_FOUND,
+    TOO_MANY_REQUESTS,
+    StoreClient,
+    explain,
+    finished,
+    pause,
+    status_of,
+)
+from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore, is_store_id
+from langmem_rolling.integrations.vector_store.uploading import (
+    LATE_SECONDS,
+    Uploader,
+    clear,
+    open_store,
+)
+from langmem_rolling.storage import summaries, threads, uploads
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.types import Hit, Synced
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[int, int], None]
+"""Is told how many threads are done, and of how many."""
+
+# The longest, in seconds, that each of these waits.
+_SEARCH = 3.0
+_PUSH = 1.0
+_DELETION = 10.0
+_INDEXING = 20.0
+_CLOSING = 10.0
+
+_FIRST_REST, _LONGEST_REST = 5.0, 300.0
+_RATE_LIMIT_REST = 20.0
+
+
+class Mirror:
+    """Only `sync` raises. After any other failure, turns leave the store alone for a while."""
+
+    def __init__(self, core: Core, store: OpenAIVectorStore) -> None:
+        self._database, self._settings = core.database, core.settings
+        self._option = store
+        self._client = StoreClient(store.client, core.settings.timeout)
+        self._rest = 0.0
+        self._resting_until = 0.0
+        self._pushes: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
+        """The uploads under way, each with the loop that it runs on, if any."""
+        core.hooks.recall.append(self.search)
+        core.hooks.after_compaction.append(self.push)
+        core.hooks.after_erasure.append(self.purge)
+        core.closing.callback(self.close)
+
+    def sync(self, progress: Progress | None = None) -> Flow[Synced]:
+        """Make the store hold every thread's current branch, and nothing else of ours."""
+        if self._pushes:
+            yield from call_all([Call(self._await_pushes, self._aawait_pushes)])
+        try:
+            synced = yield from self._sync(progress)
+        except RollingMemoryError:
+            raise
+        except Exception as error:
+            raise explain(error) from error
+        self._recovered()
+        return synced
+
+    def push(self, thread: Thread) -> Flow[None]:
+        """Start to upload what has left a thread's window. A turn waits a second at most."""
+        if not thread.chain and not self._is_resting():
+            work = self._guarded(self._push(thread), "an upload waits for the next one")
+            yield from call_all([Call(partial(self._start, work), partial(self._astart, work))])
+
+    def search(self, thread: Thread, question: str, shown: Collection[int]) -> Flow[list[Hit]]:
+        """Return the hits for a question, without the messages whose row ids are in `shown`."""
+        if thread.chain or not question.strip() or self._is_resting():
+            return []
+        try:
+            with self._database.read() as session:
+                store = uploads.find_store(session, self._option.id_or_name)
+                if store is None or not uploads.any_attached(session, store, thread.scope):
+                    return []
+            request = partial(search.request, store, thread, self._settings, question)
+            page = yield from self._client.ask(request, self._within(_SEARCH))
+            self._recovered()
+            with self._database.read() as session:
+                return search.hits(session, self._settings, thread, question, page.data, shown)
+        except Exception as error:
+            self._failed(error, "recall is local only")
+            return []
+
+    def purge(self) -> Flow[None]:
+        """Delete from the store what has been erased here."""
+        work = clear(self._database, self._client, self._within(_DELETION))
+        yield from self._guarded(work, "erased text stays there until a sync")
+
+    def close(self) -> None:
+        """Give uploads under way a moment to finish. A later sync does what they don't."""
+        self._await_pushes()
+        self._client.close()
+
+    def _sync(self, progress: Progress | None) -> Flow[Synced]:
+        # Erasures come first, so that no trouble with an upload can hold them up.
+        deleted = yield from clear(self._database, self._client)
+        uploader, indexing = yield from self._reviewed()
+        unfinished = uploader.unfinished()
+        with self._database.read() as session:
+            every = threads.every(session)
+        while True:
+            before = len(uploader.uploaded)
+            try:
+                yield from uploader.send(_reporting(every, progress))
+                break
+            except Exception as error:
+                # A large sync meets the limit on requests a minute. Go on while that gets on.
+                if status_of(error) != TOO_MANY_REQUESTS or len(uploader.uploaded) == before:
+                    raise
+            yield from pause(self._within(_RATE_LIMIT_REST))
+        yield from uploader.take_over(unfinished)
+        indexing += yield from uploader.await_indexing(self._within(_INDEXING))
+        deleted += yield from clear(self._database, self._client)
+        return Synced(len(uploader.uploaded), deleted, indexing, uploader.failed)
+
+    def _reviewed(self) -> Flow[tuple[Uploader, int]]:
+        uploader = yield from self._uploader()
+        try:
+            return uploader, len((yield from uploader.review()))
+        except Exception as error:
+            if status_of(error) != NOT_FOUND or is_store_id(self._option.id_or_name):
+                raise
+        logger.warning("The vector store %s is gone, and is made anew.", uploader.store.id)
+        with self._database.write() as session:
+            uploads.drop_store(session, uploader.store)
+        return (yield from self._uploader()), 0
+
+    def _uploader(self) -> Flow[Uploader]:
+        store = yield from open_store(self._database, self._client, self._option.id_or_name)
+        return Uploader(self._database, self._client, store, self._option.format)
+
+    def _push(self, thread: Thread) -> Flow[None]:
+        with self._database.read() as session:
+            stop = max((summary.stop for summary in summaries.shown(session, thread)), default=0)
+        yield from clear(self._database, self._client)
+        uploader = yield from self._uploader()
+        yield from uploader.send([thread], stop)
+        yield from uploader.take_over(uploader.unfinished(older_than=LATE_SECONDS))
+        # What was erased while it was on its way.
+        yield from clear(self._database, self._client)
+        self._recovered()
+
+    def _guarded(self, work: Flow[object], consequence: str) -> Flow[None]:
+        try:
+            yield from work
+        except Exception as error:
+            self._failed(error, consequence)
+
+    def _start(self, work: Flow[None]) -> None:
+        wait([self._track(on_daemon_thread(partial(run, work)))], _PUSH)
+
+    async def _astart(self, work: Flow[None]) -> None:
+        if self._client.is_async:
+            loop = asyncio.get_running_loop()
+            push = self._track(asyncio.run_coroutine_threadsafe(arun(work), loop), loop)
+        else:
+            push = self._track(on_daemon_thread(partial(run, work)))
+        await asyncio.wait([asyncio.wrap_future(push)], timeout=_PUSH)
+
+    def _track(
+        self, push: Future[None], loop: asyncio.AbstractEventLoop | None = None
+    ) -> Future[None]:
+        self._pushes[push] = loop
+        push.add_done_callback(self._pushes.pop)
+        return push
+
+    def _await_pushes(self) -> None:
+        blocked = None
+        with suppress(RuntimeError):
+            blocked = asyncio.get_running_loop()
+        going = [
+            push
+            for push, loop in self._pushes.copy().items()
+            if loop is None or (loop is not blocked and loop.is_running())
+        ]
+        wait(going, self._within(_CLOSING))
+
+    async def _aawait_pushes(self) -> None:
+        await finished(on_daemon_thread(self._await_pushes))
+
+    def _within(self, seconds: float) -> float:
+        return min(seconds, self._settings.timeout)
+
+    def _is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
+    def _failed(self, error: Exception, consequence: str) -> None:
+        if not self._is_resting():
+            self._rest = min(max(2 * self._rest, _FIRST_REST), _LONGEST_REST)
+            self._resting_until = time.monotonic() + self._rest
+        cause = error if isinstance(error, RollingMemoryError) else explain(error)
+        logger.warning("%s For now, %s.", cause, consequence)
+
+    def _recovered(self) -> None:
+        self._rest = self._resting_until = 0.0
+
+
+def _reporting(every: list[Thread], progress: Progress | None) -> Iterator[Thread]:
+    for done, thread in enumerate(every, 1):
+        yield thread
+        if progress:
+            progress(done, len(every))

@@ -1,0 +1,132 @@
+"""How much a model reads: by its profile, and by what its provider reports and refuses."""
+
+import logging
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.providers import blocks
+
+logger = logging.getLogger(__name__)
+
+MOST_BYTES = 20_000_000
+"""Past this, older attachments go. Anthropic refuses a request of 32 MB, and others of 20 MB."""
+
+_OLLAMA_DEFAULT = 4_096
+_OWN_BLOCKS = {"text", "refusal", *blocks.REASONING, *blocks.CALLS}
+_MOST_RATIO = 2.0
+# A correction may stem from one odd message, so it wears off unless it is seen again.
+_WEARS_OFF = 0.995
+_FAR_BELOW = 0.75
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What is known of one model. It only ever lowers a limit."""
+
+    ratio: float = 1.0
+    """The provider's count over ours."""
+    ceiling: float | None = None
+    """A size, by our count, that the model accepted after it refused a larger one."""
+    attachment_bytes: int | None = None
+    """The same for the attachments of one request."""
+
+    def lowered(self, limit: int) -> int:
+        return int(min(limit / self.ratio, self.ceiling or limit))
+
+    def after(self, counted: int, reported: int | None, limit: int) -> "Calibration":
+        """Return the calibration after a call that was accepted."""
+        ratio = max(1.0, self.ratio * _WEARS_OFF)
+        # In a small window, what a provider adds to every request would pass for a ratio.
+        if reported and counted > limit // 4:
+            seen = reported / counted
+            was_odd = seen < ratio * _FAR_BELOW
+            ratio = min(max(1.0 if was_odd else ratio, seen), _MOST_RATIO)
+        ceiling = self.ceiling and self.ceiling / _WEARS_OFF
+        ceiling = ceiling if ceiling and ceiling < limit else None
+        most_bytes = self.attachment_bytes and int(self.attachment_bytes / _WEARS_OFF)
+        return Calibration(ratio, ceiling, most_bytes)
+
+
+def prompt_tokens(reply: BaseMessage | None) -> int | None:
+    """Return the provider's count of a request, unless it includes what its own tools fetched."""
+    usage = getattr(reply, "usage_metadata", None)
+    if reply is None or not usage:
+        return None
+    metadata = reply.additional_kwargs | reply.response_metadata
+    raw = metadata.get("usage") or metadata.get("token_usage")
+    counts = raw if isinstance(raw, dict) else {}
+    server_calls = counts.get("server_tool_use")
+    has_fetched = (
+        (isinstance(server_calls, dict) and any(server_calls.values()))
+        or len(counts.get("iterations") or ()) > 1
+        or any(counts.get(key) for key in ("num_search_queries", "num_sources_used"))
+        or any(metadata.get(key) for key in ("grounding_metadata", "citations", "annotations"))
+        or (
+            isinstance(reply.content, list)
+            and not _OWN_BLOCKS.issuperset(map(blocks.kind_of, reply.content))
+        )
+    )
+    return None if has_fetched else usage.get("input_tokens")
+
+
+def input_limit(model: object) -> int | None:
+    """Return how many tokens a model reads, where its profile or its context's size says."""
+    profile = getattr(unwrapped(model), "profile", None)
+    limit = profile.get("max_input_tokens") if isinstance(profile, dict) else None
+    known = (limit, _room_in_context(model))
+    return min((size for size in known if isinstance(size, int) and size > 0), default=None)
+
+
+def _room_in_context(model: object) -> int | None:
+    """Ollama's `num_ctx` holds the prompt and the answer. Past it, Ollama cuts without a word."""
+    options = _ollama_options(model)
+    size, answer = options.get("num_ctx"), options.get("num_predict")
+    if not isinstance(size, int):
+        return None
+    return size - min(answer if isinstance(answer, int) and answer > 0 else size // 8, size // 2)
+
+
+def _ollama_options(model: object) -> dict[str, object]:
+    if isinstance(model, RunnableBindingBase) and isinstance(model.kwargs.get("options"), dict):
+        return dict(model.kwargs["options"])
+    return getattr(unwrapped(model), "__dict__", {})
+
+
+@cache
+def _warn_of_unknown_context() -> None:
+    logger.warning(
+        "The Ollama model has no num_ctx. Its server may hold as few as %d tokens, and cuts a "
+        "longer prompt without saying so. Set num_ctx on the model.",
+        _OLLAMA_DEFAULT,
+    )
+
+
+def unwrapped(model: object) -> object:
+    """Look through `bind`, `with_retry` and `with_fallbacks`, which pass a call's options on."""
+    if isinstance(model, RunnableBindingBase):
+        return unwrapped(model.bound)
+    if isinstance(model, RunnableSequence):
+        return unwrapped(model.first)
+    return unwrapped(model.runnable) if isinstance(model, RunnableWithFallbacks) else model
+
+
+def window_limit(max_tokens: int | Literal["model"], own: object, reader: object = None) -> int:
+    """Return the limit of a window for the model that will read it, or else for our own."""
+    reads = input_limit(own if reader is None else reader)
+    if max_tokens != "model":
+        is_unset = _ollama_options(own if reader is None else reader).get("num_ctx", 0) is None
+        if is_unset and max_tokens > _OLLAMA_DEFAULT:
+            _warn_of_unknown_context()
+        return min(max_tokens, reads or max_tokens)
+    if reads := reads or input_limit(own):
+        return reads
+    raise InvalidInputError(
+        'max_tokens="model" needs a model whose profile gives max_input_tokens. '
+        "Set the model's `profile`, or give max_tokens as a number."
+    )

@@ -1,0 +1,165 @@
+"""Images, recordings and files: their data, and what providers bill, on the high side.
+
+Nothing is fetched.
+"""
+
+import base64
+import math
+import re
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from langmem_rolling.messages.providers import blocks
+
+
+class ImagePrices(NamedTuple):
+    """The bounds of what one family of models bills for an image."""
+
+    most: int = 4_784
+    unseen: int = 1_600
+    """An image whose size we can't read, such as one given by its address."""
+    least: int = 258
+
+
+_IMAGE_PRICES = {
+    "claude|anthropic": ImagePrices(unseen=4_784),
+    "gemini": ImagePrices(most=1_600, least=1_120),
+}
+LOW_DETAIL_IMAGE = 85
+PAGE = 2_500
+"""A PDF's page, which is billed as its text and as a picture."""
+UNSEEN = 2_500
+"""A recording or a file that is given only by its address or id."""
+
+_MOST_BY_TILE = 1_600
+_PATCH = 28
+_IMAGE_TYPES = {
+    b"\x89PNG": "image/png",
+    b"\xff\xd8": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"RIFF": "image/webp",
+}
+_BYTES_A_TOKEN = {"wav": 500, "audio": 125, "video": 200, "file": 20}
+_HEADER = 1 << 17
+_PDF_PAGE = re.compile(rb"/Type\s{0,4}/Page\b")
+_DATA_URL = re.compile(r"data:([^;,]{0,200})[^,]{0,200},")
+_TEXT_TYPES = ("text/", "json", "xml", "yaml")
+
+
+def image_prices(model: object) -> ImagePrices:
+    """Return the prices for a chat model, by its class and its name."""
+    fields = getattr(model, "__dict__", {})
+    names = [type(model).__name__, *(fields.get(k) for k in ("model", "model_name", "model_id"))]
+    name = " ".join(name for name in names if isinstance(name, str)).lower()
+    known = (prices for family, prices in _IMAGE_PRICES.items() if re.search(family, name))
+    return next(known, ImagePrices())
+
+
+def media_tokens(block: Mapping[str, Any], count: Callable[[str], int], prices: ImagePrices) -> int:
+    """Price a content block in LangChain's, OpenAI's, Anthropic's, Bedrock's or Gemini's form."""
+    fields = _flattened(block)
+    mime, data = _payload(fields)
+    kind = f"{blocks.MEDIA.get(blocks.kind_of(block))} {mime} {fields.get('format', '')}"
+    if "text" in (fields.get("type"), fields.get("source_type")):
+        return count(str(fields.get("text") or data))
+    if "image" in kind:
+        if fields.get("detail") == "low":
+            return LOW_DETAIL_IMAGE
+        return _image_tokens(_decode(data[:_HEADER]), prices)
+    if not data:
+        return UNSEEN
+    if any(text_type in mime for text_type in _TEXT_TYPES) and "officedocument" not in mime:
+        return count(_decode(data).decode(errors="replace"))
+    medium = next((name for name in _BYTES_A_TOKEN if name in kind), "file")
+    if medium == "file" and (pages := len(_PDF_PAGE.findall(_decode(data)))):
+        return pages * PAGE
+    size = len(data) if isinstance(data, bytes) else len(data) * 3 // 4
+    return max(size // _BYTES_A_TOKEN[medium], PAGE if medium == "file" else 100)
+
+
+def inline_bytes(block: Mapping[str, Any]) -> int:
+    """Return how many bytes an attachment adds to a request."""
+    _, data = _payload(_flattened(block))
+    return len(data) * 4 // 3 if isinstance(data, bytes) else len(data)
+
+
+def is_encoded_image(data: str | bytes) -> bool:
+    _, inline = _payload({"data": data[:400]})
+    return _decode(inline[:16]).startswith(tuple(_IMAGE_TYPES))
+
+
+def standard_image(block: Mapping[str, Any]) -> blocks.Block | None:
+    """Return an image of any form as the block that every client takes. Other media give None."""
+    fields = _flattened(block)
+    mime, data = _payload(fields)
+    if "image" not in f"{blocks.MEDIA.get(blocks.kind_of(block))} {mime}":
+        return None
+    if not data:
+        url = fields.get("url") or fields.get("image_url")
+        return {"type": "image", "url": url} if isinstance(url, str) else None
+    header = _decode(data[:16])
+    found = (name for start, name in _IMAGE_TYPES.items() if header.startswith(start))
+    encoded = base64.b64encode(data).decode() if isinstance(data, bytes) else data
+    return {"type": "image", "base64": encoded, "mime_type": mime or next(found, "image/png")}
+
+
+def _flattened(block: Mapping[str, Any]) -> dict[str, Any]:
+    fields = dict(block)
+    for key in (*blocks.MEDIA, "source", "extras"):
+        if isinstance(inner := fields.get(key), Mapping):
+            fields |= inner
+    return fields
+
+
+def _payload(fields: Mapping[str, Any]) -> tuple[str, str | bytes]:
+    """Return a block's MIME type and its inline data, each empty if it has none."""
+    mime = str(fields.get("mime_type") or fields.get("media_type") or "")
+    for key in ("base64", "data", "bytes", "file_data", "result", "url", "image_url"):
+        value = fields.get(key)
+        if isinstance(value, str) and (url := _DATA_URL.match(value)):
+            return url[1] or mime, value[url.end() :]
+        if isinstance(value, str | bytes) and not key.endswith("url"):
+            return mime, value
+    return mime, ""
+
+
+def _decode(data: str | bytes) -> bytes:
+    try:
+        return data if isinstance(data, bytes) else base64.b64decode(data + "==")
+    except ValueError:
+        return str(data).encode(errors="replace")
+
+
+def _image_tokens(header: bytes, prices: ImagePrices) -> int:
+    try:
+        width, height = _dimensions(header)
+    except struct.error:
+        return prices.unseen
+    if not width or not height:
+        return prices.unseen
+    by_tile = 85 + 170 * math.ceil(width / 512) * math.ceil(height / 512)  # OpenAI
+    by_area = math.ceil(width * height / 600)  # OpenAI's small models
+    by_patch = math.ceil(width / _PATCH) * math.ceil(height / _PATCH)  # Anthropic
+    return min(max(min(max(by_tile, by_area), _MOST_BY_TILE), by_patch, prices.least), prices.most)
+
+
+def _dimensions(header: bytes) -> tuple[int, ...]:
+    if header.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"):
+        return struct.unpack_from(">II", header, 16)
+    if header.startswith(b"GIF8"):
+        return struct.unpack_from("<HH", header, 6)
+    if header[8:16] == b"WEBPVP8 ":
+        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", header, 26))
+    if header[8:16] == b"WEBPVP8L":
+        (sides,) = struct.unpack_from("<I", header, 21)
+        return (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
+    if header[8:16] == b"WEBPVP8X":
+        return tuple(int.from_bytes(header[at : at + 3], "little") + 1 for at in (24, 27))
+    at = 2
+    while header.startswith(b"\xff\xd8") and header[at : at + 1] == b"\xff":
+        marker, length = struct.unpack_from(">BH", header, at + 1)
+        if marker in (0xC0, 0xC1, 0xC2):  # a JPEG's frame header
+            return struct.unpack_from(">HH", header, at + 5)
+        at += 2 + length
+    return 0, 0

@@ -1,0 +1,106 @@
+"""Calls to the memory's own chat model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableLambda,
+)
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
+
+from langmem_rolling._internal.flow import Call
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.providers.limits import unwrapped
+from langmem_rolling.messages.providers.refusals import status_of
+
+Model = Runnable[Any, Any]
+
+
+def resolve_model(model: object) -> Model | None:
+    """Return the chat model that the `model` option is or names."""
+    if model is None or isinstance(model, Runnable):
+        return model
+    if not isinstance(model, str):
+        raise InvalidInputError(
+            f'model must be a chat model, "provider:name" or None, not {type(model).__name__}.'
+        )
+    if "://" in model:
+        # It isn't shown, since a URL may hold a password.
+        raise InvalidInputError("model must not be a URL. A database's URL goes in `database=`.")
+    from langchain.chat_models import init_chat_model
+
+    try:
+        return init_chat_model(model)
+    except Exception as error:
+        raise InvalidInputError(f"Can't set up the model {model!r}: {error}") from error
+
+
+def ask(model: Model, prompt: Sequence[BaseMessage], purpose: str, timeout: float) -> Call[Any]:
+    """Return a call that callbacks and tracing see, and that no token stream does."""
+
+    config: RunnableConfig = {
+        "run_name": f"langmem_rolling.{purpose}",
+        "tags": [TAG_NOSTREAM, TAG_HIDDEN, "langmem_rolling"],
+    }
+
+    def invoke() -> Any:
+        with _out_of_streams():
+            return model.invoke(list(prompt), config)
+
+    async def ainvoke() -> Any:
+        with _out_of_streams():
+            return await model.ainvoke(list(prompt), config)
+
+    return Call(invoke, ainvoke if _is_async(model) else None, timeout)
+
+
+@contextmanager
+def _out_of_streams() -> Iterator[None]:
+    """Hide from a call the handlers that feed its caller's streams. Some of them ignore our tags.
+
+    `stream=False` would do, but some clients reject it and others send it to their provider.
+    """
+
+    def others(handlers: list[BaseCallbackHandler]) -> list[BaseCallbackHandler]:
+        return [handler for handler in handlers if not hasattr(handler, "tap_output_aiter")]
+
+    running = var_child_runnable_config.get() or {}
+    callbacks = running.get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager):
+        callbacks = callbacks.copy()
+        callbacks.handlers = others(callbacks.handlers)
+        callbacks.inheritable_handlers = others(callbacks.inheritable_handlers)
+    else:
+        callbacks = callbacks and others(callbacks)
+    token = var_child_runnable_config.set(running | {"callbacks": callbacks})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def _is_async(model: Model) -> bool:
+    """Tell whether a model has an async form of its own.
+
+    The inherited one takes one of asyncio's few threads, and keeps it past any time-out.
+    """
+    inner = unwrapped(model)
+    if isinstance(inner, BaseChatModel):
+        forms = ("ainvoke", "_agenerate")
+        return any(getattr(type(inner), f) is not getattr(BaseChatModel, f) for f in forms)
+    if isinstance(model, RunnableLambda):
+        return hasattr(model, "afunc")
+    return type(model).ainvoke is not Runnable.ainvoke
+
+
+def describe(error: BaseException) -> str:
+    """Name a failure for the log. Its text is left out, since it may quote the conversation."""
+    status = status_of(error)
+    return type(error).__name__ + (f" {status}" if status else "")

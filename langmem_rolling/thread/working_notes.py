@@ -1,0 +1,114 @@
+"""Brings a window's working notes up to date, and with them what is cleared and what is kept."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from langmem_rolling.errors import WindowTooSmallError
+from langmem_rolling.messages.text import content_text, full_text
+from langmem_rolling.storage import messages, summaries, threads
+from langmem_rolling.storage import working_notes as stored
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.summaries import working_notes
+from langmem_rolling.window.clearing import results_by_tool
+from langmem_rolling.window.draft import Draft, step_around
+from langmem_rolling.window.fit import Window, room_for_notes
+from langmem_rolling.window.notes import Notes
+from langmem_rolling.window.open_window import OpenWindow, reread
+from langmem_rolling.window.steps import Slot, arrange
+
+_MOST_MESSAGES = 1_000
+"""How far back a thread is read when its notes are made from nothing."""
+# The fence and the line that opens the notes.
+_FRAMING = 25
+
+
+def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWindow:
+    """Clear the results before a position, and note what the window then lacks."""
+    draft, thread = opened.draft, opened.thread
+    with opened.database.read() as session:
+        old = stored.get(session, thread)
+        known = working_notes.load(stored.sources(session, thread))
+        start = max(old.read_until, thread.length - _MOST_MESSAGES)
+        unread = messages.branch(session, thread, start, at_hand=opened.at_hand)
+        if unread:
+            # A result is read with its call, which may have been the thread's end before.
+            unread[:1] = [
+                r
+                for r in step_around(session, thread, unread[0])
+                if r.position <= unread[0].position
+            ]
+        kept = _kept_results(session, draft, old)
+    found = (source for source in working_notes.sources_in(unread) if source.position >= start)
+    sources = [*known, *found]
+    notes = stored.WorkingNotes(
+        summaries.covered(draft.contents.summaries), thread.length, max(cleared, old.cleared), kept
+    )
+    notes = notes._replace(text=_written(draft, notes, sources))
+    packed = working_notes.dump(sources)
+    with opened.database.write(flush=flush) as session:
+        current = threads.locked(session, thread)
+        is_same = (current.epoch, current.scope) == (thread.epoch, thread.scope)
+        if is_same and stored.get(session, current) == old:
+            stored.put(session, current, notes, packed)
+    return reread(opened)
+
+
+def would_add(draft: Draft) -> bool:
+    """Tell whether a new tool result is about to be cut, so that its values need noting."""
+    if draft.tokens <= draft.budget.limit or not draft.has_tool_steps:
+        return False
+    unread, big = draft.contents.working.read_until, draft.free_room // 4
+    return any(
+        slot.record and slot.record.position >= unread and slot.size > big
+        for step in draft.steps
+        for slot in step[1:]
+    )
+
+
+def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_notes.Source]) -> str:
+    """Return the notes for what the window will lack once they have taken their room in it."""
+    if not sources:
+        return ""
+    frame, request = draft.frame, draft.contents.request
+    asked = content_text(request.message) if request else ""
+
+    def holding(text: str) -> Draft:
+        return replace(draft, contents=replace(draft.contents, working=notes._replace(text=text)))
+
+    def beside(memory: Notes, slots: Sequence[Slot], tokens: int) -> str:
+        texts = [full_text(message) for message in [*bare.prompt, *(s.message for s in slots)]]
+        visible = "\n".join([*texts, replace(memory, working="", addressable=False).text])
+        rows = {slot.record.id for slot in slots if slot.record}
+        count = frame.counter.text
+        return working_notes.write(sources, asked, visible, rows, tokens, count, frame.addressable)
+
+    bare = holding("")
+    tokens = max(0, bare.working_share - _FRAMING)
+    if bare.tokens + bare.working_share <= bare.budget.limit:
+        return beside(bare.notes, [slot for step in bare.steps for slot in step], tokens)
+    # Something will be cut. A trial with notes of full size shows what.
+    try:
+        trial = Window.of(holding(beside(bare.notes, [], tokens)))
+    except WindowTooSmallError:
+        return ""
+    if trial.notes.working != trial.draft.notes.working:
+        share = room_for_notes(trial.draft)
+        rest = min(bare.notes.size(frame.counter), share // 5)
+        tokens = max(0, min(tokens, share - rest - 2 * _FRAMING))
+    return beside(trial.notes, trial.slots, tokens)
+
+
+def _kept_results(session: Session, draft: Draft, old: stored.WorkingNotes) -> tuple[int, ...]:
+    """Return the position of the latest result of each of `keep_tools`, wherever it is."""
+    thread, latest = draft.contents.thread, dict(draft.kept_results)
+    stop = summaries.covered(draft.contents.summaries)
+    for tool in draft.frame.settings.keep_tools:
+        if latest.get(tool, -1) < stop:
+            for at in stored.possible_results(session, thread, tool, old.covered, stop):
+                for result in messages.branch(session, thread, at, at + 1):
+                    step = arrange(step_around(session, thread, result), lambda _: 0)
+                    if (tool, at) in results_by_tool(step):
+                        latest[tool] = at
+                if latest.get(tool) == at:
+                    break
+    return tuple(sorted(latest.values()))

@@ -1,0 +1,170 @@
+"""A conversation in ChatGPT's data export."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.transfer.readers.content import tool_call
+from langmem_rolling.transfer.readers.conversation import (
+    INJECTED,
+    LABELLED,
+    MALFORMED,
+    Node,
+    Report,
+    first_of,
+    id_of,
+    keyword,
+    quoted,
+)
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+
+_ROOT = "\0"
+"""Stands above the entries that have no parent, of which an edit can make several."""
+_UNSAID = {
+    **dict.fromkeys(("user_editable_context", "model_editable_context"), INJECTED),
+    **dict.fromkeys(("thoughts", "reasoning_recap"), "reasoning"),
+}
+_ABOUT_CONTENT = ("content_type", "parts", "language", "response_format_name")
+_MARKED = re.compile("[†\ue200-\ue20f]")
+_WIDGET = re.compile("( ?)\ue200([^\ue200\ue201]*)\ue201")
+_MARKS = re.compile(" ?【[^【】†\n]{0,40}†[^【】\n]{0,200}】|[\ue200-\ue20f]")
+_CUT_WIDGET = re.compile(" ?\ue200[^\ue200\ue201\\s]*\\Z")
+
+
+def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]]:
+    """Return the id and the messages of the object that has a `mapping`."""
+    if not isinstance(fields["mapping"], dict):
+        raise InvalidInputError('its "mapping" is not an object')
+    mapping = {key: entry or {} for key, entry in fields["mapping"].items()}
+    parents = {
+        str(child): key for key, entry in mapping.items() for child in entry.get("children") or ()
+    }
+    is_linked = parents or any(entry.get("parent") for entry in mapping.values())
+    turns = {_ROOT: Turn(None, None, None)}
+    for key, entry in mapping.items():
+        message = entry.get("message") or {}
+        parent = id_of(entry, "parent") or parents.get(key, _ROOT if is_linked else None)
+        turns[key] = Turn(parent, read_date(message.get("create_time")), message)
+    nodes = nodes_of(
+        turns,
+        partial(_messages, report),
+        shown=id_of(fields, "current_node"),
+        title=fields.get("title"),
+        began=read_date(fields.get("create_time")),
+    )
+    return id_of(fields, "conversation_id", "id"), list(nodes)
+
+
+def _messages(
+    report: Report, key: str, fields: dict[str, Any], before: BaseMessage | None
+) -> list[BaseMessage]:
+    if not fields:
+        return []
+    key = id_of(fields, "id") or key
+    made = _said(key, fields, before, report)
+    if text := _research_report(fields.get("metadata") or {}, report):
+        made.append(AIMessage(text, id=f"{key}#report"))
+    return made
+
+
+def _research_report(metadata: dict[str, Any], report: Report) -> str:
+    """Deep Research shows its report in a widget, and no message holds it."""
+    if not (state := (metadata.get("chatgpt_sdk") or {}).get("widget_state")):
+        return ""
+    try:
+        state = json.loads(state) if isinstance(state, str) else state
+        if message := state.get("report_message"):
+            return _unmarked(_text(message["content"], report), report)
+        report.omit("widgets")
+    except (*MALFORMED, RecursionError):
+        report.unread("the state of a widget was not understood")
+    return ""
+
+
+def _unmarked(text: str, report: Report) -> str:
+    if not _MARKED.search(text):
+        return text
+    report.omit("citations")
+    return _MARKS.sub("", _CUT_WIDGET.sub("", _WIDGET.sub(_widget_text, text)))
+
+
+def _said(
+    key: str, fields: dict[str, Any], before: BaseMessage | None, report: Report
+) -> list[BaseMessage]:
+    author, metadata = fields["author"], fields.get("metadata") or {}
+    role = keyword(author if isinstance(author, str) else author["role"])
+    if role not in ("user", "assistant", "tool", "system"):
+        report.unread(f"a message has the unknown role {role!r}")
+        return []
+    if "content" not in fields:
+        report.unread(f'a message has no "content". It has {quoted(fields)}')
+    text = _text(fields.get("content") or {}, report)
+    text = text if role == "user" else _unmarked(text, report)
+    if role == "tool" and isinstance(before, AIMessage) and before.tool_calls:
+        call = before.tool_calls[0]
+        return [ToolMessage(text, tool_call_id=call["id"], name=call["name"], id=key)]
+    if role == "system" or metadata.get("is_visually_hidden_from_conversation") is True:
+        if text.strip():
+            report.omit(INJECTED)
+        return []
+    names = [first_of(file, "name", "id") for file in metadata.get("attachments") or ()]
+    report.omit(LABELLED, len(names))
+    text = "\n".join(filter(None, [text, *(f"[attachment: {name}]" for name in names)]))
+    if not text.strip():
+        return []
+    if role == "user":
+        return [HumanMessage(text, id=key)]
+    if role == "tool":
+        # Some tools answer twice or unasked, and providers refuse a result that has no call.
+        call = tool_call(author.get("name") if isinstance(author, dict) else None, {}, key)
+        result = ToolMessage(text, tool_call_id=call["id"], name=call["name"], id=key)
+        return [AIMessage("", tool_calls=[call], id=f"{key}#call"), result]
+    if keyword(recipient := fields.get("recipient")) not in ("", "all"):
+        return [AIMessage("", tool_calls=[tool_call(recipient, {"input": text}, key)], id=key)]
+    return [AIMessage(text, id=key)]
+
+
+def _text(content: dict[str, Any] | str, report: Report) -> str:
+    if isinstance(content, str):
+        return content
+    if (kind := keyword(content.get("content_type"))) in _UNSAID:
+        report.omit(_UNSAID[kind])
+        return ""
+    parts = content.get("parts") or [first_of(content, "text", "result", "content", "output_str")]
+    parts = parts if isinstance(parts, list) else [parts]
+    said = [text for part in parts if (text := _part(part, report))]
+    if not said and (others := [k for k, v in content.items() if v and k not in _ABOUT_CONTENT]):
+        report.unread(f"content of the type {kind!r} was not understood. It has {quoted(others)}")
+    # A voice turn has its recording beside its transcript.
+    return "\n".join([text for text in said if text != "[audio]"] or said[:1])
+
+
+def _part(part: object, report: Report) -> str:
+    if not isinstance(part, dict):
+        return "" if part is None else str(part)
+    if isinstance(text := part.get("text"), str):
+        return text
+    kind = keyword(part.get("content_type"))
+    if medium := next((name for name in ("image", "audio", "video") if name in kind), None):
+        report.omit(LABELLED)
+        return f"[{medium}]"
+    report.unread(f"a part of the type {kind!r} was not understood")
+    return ""
+
+
+def _widget_text(found: re.Match[str]) -> str:
+    """Drop a citation, but keep the words of a name or a link that was part of the sentence."""
+    kind, label = f"{found[2]}\ue202".split("\ue202")[:2]
+    if kind in ("url", "link_title", "video"):
+        return found[1] + label
+    if kind.endswith("entity"):
+        try:
+            return found[1] + str(json.loads(label)[1])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            pass
+    return ""

@@ -1,0 +1,159 @@
+"""A conversation in Claude's data export."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.transfer.readers.content import tool_call
+from langmem_rolling.transfer.readers.conversation import (
+    INJECTED,
+    LABELLED,
+    Node,
+    Report,
+    first_of,
+    id_of,
+    keyword,
+    quoted,
+)
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+
+_PARENT = "parent_message_uuid"
+_NO_ID = "\0"
+_SAID = ("text", "voice_note")
+_ROOT = "00000000-0000-4000-8000-000000000000"
+"""The parent of a first message."""
+_STEPS = ("tool_use", "tool_result")
+_UNSAID = {
+    "thinking": "reasoning",
+    "injected_prompt_block": INJECTED,
+    "token_budget": "bookkeeping",
+}
+_PLACEHOLDER = re.compile(
+    r"(```\s{0,9})?This block is not supported on your current device yet\.?(?(1)\s{0,9}```)"
+)
+
+
+def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]]:
+    """Return the id and the messages of the object that has `chat_messages`."""
+    entries = fields["chat_messages"] or []
+    if not isinstance(entries, list):
+        raise InvalidInputError('its "chat_messages" is not a list')
+    linked = any(entry.get(_PARENT) for entry in entries)
+    turns = {_ROOT: Turn(None, None, None)}
+    for number, entry in enumerate(entries):
+        key = id_of(entry, "uuid")
+        key = key if key and key not in turns else f"{_NO_ID}{number}"
+        parent = (id_of(entry, _PARENT) or _ROOT) if linked and _PARENT in entry else None
+        role = "user" if keyword(entry.get("sender")) == "human" else ""
+        turns[key] = Turn(parent, read_date(entry.get("created_at")), entry, role=role)
+    nodes = nodes_of(
+        turns,
+        partial(_messages, report),
+        shown=id_of(fields, "current_leaf_message_uuid"),
+        title=fields.get("name"),
+        began=read_date(fields.get("created_at")),
+    )
+    return id_of(fields, "uuid"), list(nodes)
+
+
+def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> list[BaseMessage]:
+    if fields is None:
+        return []
+    sender, blocks = keyword(fields["sender"]), _blocks(fields)
+    if not fields.keys() & {"text", "content"}:
+        report.unread(f'a message has no "text" or "content". It has {quoted(fields)}')
+    for kind in (block["type"] for block in blocks):
+        if kind in _UNSAID:
+            report.omit(_UNSAID[kind])
+        elif kind not in _SAID and (kind not in _STEPS or sender != "assistant"):
+            report.unread(f"a block of the type {kind!r} was not understood")
+    report.omit(LABELLED, len(_files(fields)))
+    report.omit("citations", sum(bool(block.get("citations")) for block in blocks))
+    messages: list[BaseMessage]
+    if sender in ("human", "user"):
+        text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
+        messages = [HumanMessage(text)] if text else []
+    elif sender == "assistant":
+        messages = list(_reply(key, blocks, report))
+    elif sender == "system":
+        report.omit("system prompts")
+        return []
+    else:
+        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    for number, message in enumerate(messages):
+        # The random id that LangChain gave it would make it a new message at every import.
+        message.id = None if key.startswith(_NO_ID) else f"{key}#{number}" if number else key
+    return messages
+
+
+def _blocks(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the message's blocks, with its attachments and files as text blocks."""
+    content = fields.get("content") or []
+    blocks = [
+        {**block, "type": keyword(block.get("type")), "text": block.get("text") or ""}
+        if isinstance(block, dict)
+        else {"type": "text", "text": block or ""}
+        for block in (content if isinstance(content, list) else [content])
+    ]
+    texts = []
+    if not any(block["text"].strip() for block in blocks if block["type"] in _SAID):
+        # `text` runs all the blocks together, those that nobody said among them.
+        text = _PLACEHOLDER.sub("", fields.get("text") or "")
+        for block in blocks:
+            unsaid = first_of(block, "thinking", "prompt", "text")
+            if block["type"] in _UNSAID and isinstance(unsaid, str):
+                text = text.replace(unsaid, "").strip()
+        texts.append(text)
+    for file in fields.get("attachments") or ():
+        label = f"[attachment: {file.get('file_name') or 'pasted text'}]"
+        texts.append(f"{label}\n{file.get('extracted_content') or ''}".rstrip())
+    texts += [f"[file: {file.get('file_name') or 'unnamed'}]" for file in _files(fields)]
+    return [*blocks, *({"type": "text", "text": text} for text in texts)]
+
+
+def _files(fields: dict[str, Any]) -> list[Any]:
+    return fields.get("files") or fields.get("files_v2") or []
+
+
+def _reply(key: str, blocks: list[dict[str, Any]], report: Report) -> Iterator[BaseMessage]:
+    """Split a reply into what was said, each tool call, and its result."""
+    said: list[str] = []
+    unanswered: list[ToolCall] = []
+    calls: list[ToolCall] = []
+    results: list[BaseMessage] = []
+    for number, block in enumerate([*blocks, {"type": "end"}]):
+        kind = block["type"]
+        step_ends = kind in (*_SAID, "end") or (kind == "tool_use" and results)
+        if calls and step_ends and (kind not in _SAID or block["text"].strip()):
+            yield AIMessage(_joined(said), tool_calls=calls)
+            yield from results
+            yield from (_result(call, [], report) for call in unanswered)
+            said, unanswered, calls, results = [], [], [], []
+        if kind in _SAID:
+            said.append(block["text"])
+        elif kind == "tool_use" or (kind == "tool_result" and not unanswered):
+            args = block.get("input") or {}
+            args = args if isinstance(args, dict) else {"input": args}
+            calls.append(tool_call(block.get("name"), args, f"{key}#{number}"))
+            unanswered.append(calls[-1])
+        if kind == "tool_result":
+            results.append(_result(unanswered.pop(0), block.get("content") or [], report))
+    if text := _joined(said):
+        yield AIMessage(text)
+
+
+def _result(call: ToolCall, content: Any, report: Report) -> ToolMessage:
+    parts = content if isinstance(content, list) else [content]
+    texts = [first_of(p, "text", "title", "name") if isinstance(p, dict) else p for p in parts]
+    report.omit("parts of tool results with no text", texts.count(None))
+    text = _joined([str(text) for text in texts if text is not None])
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+
+
+def _joined(texts: list[str]) -> str:
+    return "\n\n".join(text for text in texts if text.strip())
