@@ -13,6 +13,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 
 from tests.support.openai_server import OpenAIServer, calls
+from tests.support.vocabularies import encodings
 
 pytestmark = pytest.mark.slow
 
@@ -123,7 +124,7 @@ def run(notebook, tmp_path, checks, **environment):
     notebook.cells = [code(WATCH_NETWORK), *notebook.cells, code(checks)]
     # With no folder to find others in, the kernel is this interpreter's own.
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    environment |= {key: str(tmp_path / key) for key in ("IPYTHONDIR", "TIKTOKEN_CACHE_DIR")}
+    environment["IPYTHONDIR"] = str(tmp_path / "ipython")
     client = NotebookClient(notebook, km=kernel, timeout=120)
     return client.execute(cwd=folder, env=os.environ | environment, cleanup_kc=True)
 
@@ -156,6 +157,16 @@ def check_outputs(name, notebook):
         text = text[found.end() :]
 
 
+@pytest.fixture(params=["no vocabulary", "cached vocabulary"])
+def tiktoken_cache(request, tmp_path, monkeypatch):
+    """Tokens are counted exactly if tiktoken has a vocabulary on disk, and else estimated."""
+    if request.param == "cached vocabulary":
+        encodings()
+    else:
+        monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path / "empty"))
+
+
+@pytest.mark.usefixtures("tiktoken_cache")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_notebook_runs_offline_and_shows_what_it_says(name, tmp_path):
     check_outputs(name, run(read(name), tmp_path, f"{CLAIMS[name]}\nassert not reached, reached"))
@@ -179,6 +190,7 @@ def answer(body):
     return "Some words from the server, which go on for as long as a short reply does. " * 2
 
 
+@pytest.mark.usefixtures("tiktoken_cache")
 @pytest.mark.parametrize("name", NAMES)
 def test_one_cell_switches_a_notebook_to_a_real_model(name, tmp_path):
     notebook = read(name)
