@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.browser", "tests.support.fixtures"]
+pytest_plugins = ["tests.support.browser", "tests.support.fixtures", "tests.support.pages"]

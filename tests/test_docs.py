@@ -1,56 +1,19 @@
-"""The manual's examples run, and its links lead somewhere.
+"""The manual's examples run, and its links lead somewhere."""
 
-A page's Python blocks run in order, in one namespace and an empty folder, against a loopback
-OpenAI server. The line `<!-- not run: reason -->` before a block leaves it out.
-"""
-
-import ast
-import asyncio
-import gc
-import inspect
 import re
-import sys
 from pathlib import Path
-from types import ModuleType
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from langchain.chat_models import init_chat_model
-from markdown_it import MarkdownIt
 
-from langmem_rolling import RollingMemory
-from langmem_rolling.window import vocabulary
-from tests.support.openai_server import OpenAIServer
+from tests.support.pages import parsed, run_examples
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [README, *DOCS, ROOT / "notebooks" / "README.md"]
-NOT_RUN = re.compile(r"<!-- not run: \S.*-->")
 MODEL = re.compile(r"\b(?:openai|anthropic|google_genai):[a-z][\w.-]*\w")
-
-
-def parsed(page):
-    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
-
-
-def examples(page):
-    """Return each Python block, compiled with the page's line numbers, and whether it is run."""
-    lines = ["", *page.read_text(encoding="utf-8").split("\n")]
-    found = []
-    for token in parsed(page):
-        if token.type == "fence" and token.info.split()[:1] in (["python"], ["py"]):
-            source = "\n" * (token.map[0] + 1) + token.content
-            code = compile(source, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            found.append((code, not NOT_RUN.search(lines[token.map[0]])))
-    return found
-
-
-def run_examples(page, namespace):
-    with asyncio.Runner() as loop:
-        for code, is_run in examples(page):
-            if is_run and inspect.iscoroutine(awaiting := eval(code, namespace)):
-                loop.run(awaiting)
 
 
 def links(tokens):
@@ -90,41 +53,11 @@ def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    def no_download(url):
-        raise OSError(f"An example may not download {url}")
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tiktoken.load.read_file", no_download)
-    monkeypatch.setattr(vocabulary, "fetched", vocabulary.cached)
-    with OpenAIServer() as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        monkeypatch.setenv("OPENAI_API_KEY", "none")
-        yield server
-
-
-@pytest.fixture
-def namespace(monkeypatch):
-    # Dataclasses and state schemas look their module up by name.
-    module = ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    yield vars(module)
-    for value in list(vars(module).values()):
-        if isinstance(value, RollingMemory):
-            value.close()
-    gc.collect()
-
-
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```py" in page.read_text(encoding="utf-8")], ids=name
 )
-def test_a_pages_examples_run(page, server, namespace, caplog):
-    run_examples(page, namespace)
-    assert server.refused == []
-    # The memory logs a failure of its own and carries on, which would hide a broken example.
-    logged = [record for record in caplog.records if record.name.startswith("langmem_rolling")]
-    assert [record.getMessage() for record in logged if record.levelname != "INFO"] == []
+def test_a_pages_examples_run(page, assert_examples_run):
+    assert_examples_run(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
