@@ -4,11 +4,13 @@ import json
 from datetime import datetime
 from pathlib import Path
 
-RELEASE = Path(__file__).parent / "v0_1_0"
+V0_1_0 = Path(__file__).parent / "v0_1_0"
+V0_2_0 = Path(__file__).parent / "v0_2_0"
 
 
-def recorded(name):
-    return json.loads((RELEASE / name).read_bytes())
+def recorded(release):
+    """Return the answers that a release gave, from its folder."""
+    return json.loads((release / "expected.json").read_bytes())
 
 
 def plain(value):
@@ -37,6 +39,20 @@ def hit_data(hit):
     """Leave out the score and the excerpt, which a better ranking may change."""
     names = ("thread_id", "ref", "created_at")
     return plain({"id": hit.message.id, **{name: getattr(hit, name) for name in names}})
+
+
+def explanation_data(given):
+    return {
+        "facts": [fact.text for fact in given.facts],
+        "summaries": list(given.summaries),
+        "recalled": [[hit.thread_id, hit.message.id, hit.excerpt] for hit in given.recalled],
+        **{name: getattr(given, name) for name in ("tokens", "limit", "missing")},
+    }
+
+
+def item_data(item):
+    names = ("namespace", "key", "value", "created_at", "updated_at")
+    return plain({name: getattr(item, name) for name in names})
 
 
 def state_data(snapshot, answers):

@@ -1,4 +1,4 @@
-"""Copies of the databases that release 0.1.0 wrote.
+"""Copies of the databases that a release wrote. A test module names its folder in `release`.
 
 These tests use only the public interface, so they hold however the package is arranged. If one
 fails, an upgrade would break a user: add a migration, and leave the stored files as they are.
@@ -8,15 +8,14 @@ import shutil
 
 import pytest
 
-from tests.released.answers import RELEASE
 from tests.released.v0_1_0.application import open_memory
 from tests.support.command import command
 from tests.support.postgres import run_sql
 
 
 @pytest.fixture
-def sqlite_copy(tmp_path):
-    return str(shutil.copyfile(RELEASE / "memory.db", tmp_path / "released.db"))
+def sqlite_copy(release, tmp_path):
+    return str(shutil.copyfile(release / "memory.db", tmp_path / "released.db"))
 
 
 @pytest.fixture(params=["sqlite", "postgres", "migrated"])
@@ -25,13 +24,13 @@ def origin(request):
 
 
 @pytest.fixture
-def released(request, origin, sqlite_copy):
+def released(request, release, origin, sqlite_copy):
     """The location of the SQLite file, of the restored dump, or of the file after `migrate`."""
     if origin == "sqlite":
         return sqlite_copy
     url = request.getfixturevalue("postgres_url")
     if origin == "postgres":
-        run_sql(url, (RELEASE / "postgres.sql").read_text(encoding="utf-8"))
+        run_sql(url, (release / "postgres.sql").read_text(encoding="utf-8"))
     else:
         command("migrate", sqlite_copy, url)
     return url

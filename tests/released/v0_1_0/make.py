@@ -1,4 +1,4 @@
-"""Writes the databases, exports, answers and interface of release 0.1.0 into this folder.
+"""Writes the databases, exports and answers of release 0.1.0 into this folder.
 
 The files stand for what users already have, so never write them again to make a test pass. A
 later release gets a folder of its own. To see how these came about, in a clone:
@@ -13,20 +13,14 @@ its `pg_dump` on the PATH. Checkpoints have random ids, so the databases differ 
 """
 
 import json
-import re
-import shutil
-import subprocess
 import sys
-import tempfile
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-import langmem_rolling
 from langmem_rolling import pin
-from tests.released import interface
 from tests.released.answers import fact_data, hit_data, message_data, records_in, state_data
 from tests.released.v0_1_0.application import (
     NOW,
@@ -38,14 +32,13 @@ from tests.released.v0_1_0.application import (
     open_memory,
     refund_agent,
 )
+from tests.released.writing import require_commit, write_release
 from tests.support.command import listed
 from tests.support.memories import fact_reader, is_fact_request
 from tests.support.models import ScriptedModel
-from tests.support.postgres import run_sql, scratch_database, with_options
 
 HERE = Path(__file__).parent
 RELEASE = "073b9ab"
-SCHEMA = "released_memory"
 USERS = ("ming", "lena")
 
 FACTS = {
@@ -246,50 +239,10 @@ def check_coverage(records):
     assert len({record["branch"] for record in records if record["type"] == "message"}) == 3
 
 
-def dump(url):
-    """Return SQL that a driver can run as it is, in whichever schema leads the search path."""
-    options = ["--rows-per-insert=100", "--no-owner", "--no-privileges", f"--schema={SCHEMA}"]
-    sql = subprocess.check_output(["pg_dump", *options, url], encoding="utf-8")
-    sql = re.sub(r"(?m)^(--|\\|SET |CREATE SCHEMA |SELECT pg_catalog\.set_config).*\n", "", sql)
-    return re.sub(r";\n{3,}", ";\n\n", sql.replace(f"{SCHEMA}.", "")).strip() + "\n"
-
-
-def as_json(value, indent=""):
-    """Return JSON that opens onto several lines only what wouldn't fit on one."""
-    line, inner = json.dumps(value, ensure_ascii=False), indent + " "
-    if len(line) <= 160 or not isinstance(value, dict | list):
-        return line
-    if isinstance(value, list):
-        rows = [inner + as_json(item, inner) for item in value]
-    else:
-        rows = [f"{inner}{json.dumps(key)}: {as_json(item, inner)}" for key, item in value.items()]
-    return line[0] + "\n" + ",\n".join(rows) + "\n" + indent + line[-1]
-
-
-def save(name, text):
-    (HERE / name).write_text(text, encoding="utf-8", newline="\n")
-
-
 def main(server):
-    package = Path(langmem_rolling.__file__).parent
-    if subprocess.run(["git", "diff", "--quiet", RELEASE, "--", "."], cwd=package).returncode:
-        sys.exit(f"{package} is not that of commit {RELEASE}.")
-    with tempfile.TemporaryDirectory() as temporary, scratch_database(server) as url:
-        folder = Path(temporary)
-        write(folder / "memory.db")
-        shutil.copyfile(folder / "memory.db", HERE / "memory.db")
-        answers = ask(folder / "memory.db", HERE)
-
-        run_sql(url, f"CREATE EXTENSION vector; CREATE SCHEMA {SCHEMA}")
-        in_schema = with_options(url, options=f"-csearch_path={SCHEMA},public")
-        write(in_schema)
-        save("postgres.sql", dump(url))
-        on_postgres = ask(in_schema, folder)
+    require_commit(RELEASE)
     # LangGraph's two savers keep a turn's input differently, and equal vectors tie differently.
-    answers["on_postgres"] = {key: got for key, got in on_postgres.items() if got != answers[key]}
-    assert answers["on_postgres"].keys() <= {"state_history", "vector_searches"}
-    save("expected.json", as_json(answers) + "\n")
-    save("interface.json", as_json(interface.describe()) + "\n")
+    write_release(HERE, server, write, ask, may_differ={"state_history", "vector_searches"})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A database that release 0.1.0 wrote gives the same answers today, and can be carried on."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from langgraph.types import Command
 
 from langmem_rolling import OwnershipError
 from tests.released.answers import (
+    V0_1_0,
     fact_data,
     hit_data,
     message_data,
@@ -29,9 +31,14 @@ from tests.support.command import command, listed
 from tests.support.graphs import stored_bytes
 from tests.support.models import fault_in, text_of
 
-EXPECTED = recorded("expected.json")
+EXPECTED = recorded(V0_1_0)
 TEXTS = EXPECTED["summaries_and_facts"]
 TRIP = {"thread_id": "trip", "user_id": "ming"}
+
+
+@pytest.fixture
+def release():
+    return V0_1_0
 
 
 def history(memory, thread_id):
@@ -258,3 +265,15 @@ def test_migrate_leaves_the_file_as_it_is(sqlite_copy, postgres_url):
     before = Path(sqlite_copy).read_bytes()
     command("migrate", sqlite_copy, postgres_url)
     assert Path(sqlite_copy).read_bytes() == before
+
+
+def test_the_database_is_named_by_option_or_variable_or_is_memory_db(
+    sqlite_copy, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    threads = listed("threads", database=sqlite_copy)
+    assert listed("--database", sqlite_copy, "threads") == threads
+    assert listed("threads", env={"LANGMEM_ROLLING_DATABASE": sqlite_copy}) == threads
+    command("threads", code=1)
+    shutil.copyfile(sqlite_copy, "memory.db")
+    assert listed("threads") == threads
