@@ -88,10 +88,14 @@ class RollingMemory:
             recall is by keyword.
         tokenizer: A tiktoken encoding's name, or a function from a text to its count of tokens.
         vector_store: An OpenAI vector store that mirrors the archive.
+        retrievers: LangChain retrievers, or runnables from a query to `Document`s. They are asked
+            once a turn, and their documents share `recall_tokens` with the archive's excerpts.
+        summarizer: Writes summaries in the place of `model`: a function (sync or async) or a
+            runnable from messages to a text, or another chat model or its "provider:name".
         summary_prompt: Replaces our instructions to the summariser.
         fact_prompt: Replaces our instructions on what counts as a fact.
         summary_role: The role of the message that holds facts and summaries.
-        timeout: Seconds for each of the memory's own model calls.
+        timeout: Seconds for each of the memory's own calls to a model, summariser or retriever.
         extract_facts: Whether the model extracts lasting facts about each user.
         half_life: How long an unmentioned memory takes to fade by half. With None, none fades.
         background: Whether to compress, extract and embed ahead of need, off the turn's path.
@@ -115,6 +119,8 @@ class RollingMemory:
         embeddings: "Embeddings | str | None" = None,
         tokenizer: str | Callable[[str], int] | None = None,
         vector_store: OpenAIVectorStore | None = None,
+        retrievers: "Sequence[Runnable[str, Any]]" = (),
+        summarizer: "Callable[[list[Any]], Any] | Runnable[Any, Any] | str | None" = None,
         summary_prompt: str | None = None,
         fact_prompt: str | None = None,
         summary_role: Literal["system", "user"] = "system",
@@ -148,7 +154,13 @@ class RollingMemory:
                 f"vector_store must be an OpenAIVectorStore or None, not {vector_store!r}."
             )
         self._core = open_core(
-            settings, database, model=model, embeddings=embeddings, tokenizer=tokenizer
+            settings,
+            database,
+            model=model,
+            embeddings=embeddings,
+            tokenizer=tokenizer,
+            summarizer=summarizer,
+            retrievers=retrievers,
         )
         self._graph = Graph(self._core)
         self._middleware: dict[str, AgentMiddleware[Any, Any, Any]] = {}

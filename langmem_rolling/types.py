@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 
 @dataclass(frozen=True)
 class Hit:
-    """An archived message that bears on a query."""
+    """An archived message, or a retriever's document, that bears on a query."""
 
     message: BaseMessage
     score: float
@@ -26,6 +26,8 @@ class Hit:
     """Whether a fact that was taken from it has since been superseded."""
     shared_id: str | None = None
     """The shared id, such as a team's, that it belongs to. None for the user's own."""
+    source: str | None = None
+    """A document's `metadata["source"]`, or "" if it has none. None for an archived message."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ class Explanation:
                     "created_at": hit.created_at.isoformat(),
                     "excerpt": hit.excerpt,
                     "shared_id": hit.shared_id,
+                    "source": hit.source,
                 }
                 for hit in self.recalled
             ],

@@ -1,7 +1,7 @@
 """What one memory's operations share, and the hooks by which others attach to them."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -16,13 +16,14 @@ from langmem_rolling.facts.extraction import Extractor
 from langmem_rolling.messages.providers.models import resolve_model
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.engine import Recall, Recalled
+from langmem_rolling.recall.retrievers import Retrievers
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import scrubs
 from langmem_rolling.storage.connect import connect
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.references import References
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.types import Hit
+from langmem_rolling.summaries.summariser import Writer
 from langmem_rolling.window.thinking import Served
 from langmem_rolling.window.tokens import make_counter
 
@@ -33,7 +34,6 @@ _OPEN_TURNS = 10_000
 
 EraseCopies = Callable[[Session, str, Sequence[BaseMessage] | None], bool]
 OwnerOf = Callable[[tuple[str, ...]], str | None]
-MoreRecall = Callable[[Thread, str, Collection[int]], Flow[list[Hit]]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,6 @@ class Hooks:
     """The same, with the names of threads whose summaries or facts have gone."""
     after_erasure: list[Callable[[], Flow[None]]] = field(default_factory=list)
     after_compaction: list[Callable[[Thread], Flow[None]]] = field(default_factory=list)
-    recall: list[MoreRecall] = field(default_factory=list)
-    """Give more hits for a question, but for the row ids that the window shows."""
     namespace_owners: dict[object, OwnerOf] = field(default_factory=dict)
     """What each store that was opened says of whose a namespace is. An import asks them."""
 
@@ -65,13 +63,17 @@ class Core:
         model: object = None,
         embeddings: object = None,
         tokenizer: str | Callable[[str], int] | None = None,
+        summarizer: object = None,
+        retrievers: object = (),
     ) -> None:
         settings.now()
         self.settings, self.hooks = settings, Hooks()
         self.model = resolve_model(model)
+        self.writer = Writer.of(summarizer, self.model)
+        self.retrievers = Retrievers(retrievers, settings.timeout)
         self.counter = make_counter(tokenizer, self.model)
         self.scratches, self.background = Scratches(), Background()
-        self.recalled: Cache[tuple[int, ...], Recalled] = Cache(_TURNS_REMEMBERED)
+        self.recalled: Cache[tuple[object, ...], Recalled] = Cache(_TURNS_REMEMBERED)
         """Each running turn's recall, which is chosen once."""
         self.awaiting_reply: Cache[tuple[int, int | None, int], References] = Cache(_OPEN_TURNS)
         """What each window held, by its thread and its last message's hashes."""

@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import partial
 from itertools import dropwhile
 
+from langchain_core.messages import BaseMessage, HumanMessage
+
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import messages, summaries, threads
@@ -96,11 +98,8 @@ class Compaction:
         said = [_without_prompt(group) for group in groups]
         texts = yield from self._summariser.summarise(
             [
-                (
-                    self._lines(group),
-                    self._brief(group[0].position if group else 0),
-                )
-                for group in said
+                (self._lines(g), self._brief(g[0].position if g else 0, [r.message for r in g]))
+                for g in said
             ]
         )
         return [
@@ -121,10 +120,11 @@ class Compaction:
             if sum(summariser.count(line) + 1 for line in lines) <= summariser.room - 16:
                 return lines
 
-    def _brief(self, start: int, merging: bool = False) -> Brief:
+    def _brief(self, start: int, said: Sequence[BaseMessage], merging: bool = False) -> Brief:
         # A stand-in quotes its stretch, which may be the very text that the model refuses.
         earlier = [t.text for t in self._tiles if t.stop <= start and t.text and not t.extractive]
-        return self._summariser.brief._replace(gist="\n".join(earlier), merging=merging)
+        gist = "\n".join(earlier)
+        return self._summariser.brief._replace(gist=gist, merging=merging, messages=said)
 
     def _repair(self) -> Flow[None]:
         """Have the model redo what was extracted while it was failing."""
@@ -151,7 +151,7 @@ class Compaction:
         text, attempts = None if texts else "", 0
         # A merge of stand-ins would only be paid for again once they are repaired.
         if texts and not any(map(_awaits_repair, parts)):
-            brief = self._brief(parts[0].start, merging=True)
+            brief = self._brief(parts[0].start, [HumanMessage(t) for t in texts], merging=True)
             (text,) = yield from self._summariser.summarise([(texts, brief)])
             if text is None and self._summariser.answered:
                 attempts = 1 + max((summary.attempts for summary in self._dropped), default=0)

@@ -1,14 +1,19 @@
-"""Has the model write summaries, and notices when it can't."""
+"""Has a model or a function write summaries, and notices when it can't."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableSequence
 
 from langmem_rolling._internal.flow import Flow, call_all
-from langmem_rolling.messages.providers.limits import input_limit
-from langmem_rolling.messages.providers.models import Model, ask, describe
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.providers.limits import input_limit, unwrapped
+from langmem_rolling.messages.providers.models import Model, ask, describe, resolve_model
 from langmem_rolling.messages.providers.refusals import is_overflow
 from langmem_rolling.settings import Settings
 from langmem_rolling.summaries import prompt
@@ -46,24 +51,52 @@ class Length:
         return Length(min(self.target, share), self.most)
 
 
+class Writer(NamedTuple):
+    """What writes a memory's summaries."""
+
+    model: Model | None
+    is_prompted: bool = True
+    """True for a chat model, which gets our prompt. Anything else gets the messages themselves."""
+
+    @classmethod
+    def of(cls, summarizer: object, model: Model | None) -> "Writer":
+        """Read the `summarizer` option."""
+        if summarizer is None:
+            return cls(model)
+        if isinstance(summarizer, str) and summarizer:
+            return cls(resolve_model(summarizer, "summarizer"))
+        if isinstance(summarizer, Runnable):
+            is_chain = isinstance(summarizer, RunnableSequence)
+            return cls(
+                summarizer, isinstance(unwrapped(summarizer), BaseChatModel) and not is_chain
+            )
+        if callable(summarizer):
+            return cls(RunnableLambda(summarizer), is_prompted=False)
+        raise InvalidInputError(
+            "summarizer must be a function or a runnable from messages to a text, a chat model, "
+            f'"provider:name" or None, not {summarizer!r:.80}.'
+        )
+
+
 class Summariser:
-    """The model's part in one compaction. After an outage it makes no further call."""
+    """The writer's part in one compaction. After an outage it makes no further call."""
 
     def __init__(
         self,
-        model: Model | None,
+        writer: Writer,
         counter: Counter,
         settings: Settings,
         limit: int,
         length: Length,
         brief: Brief,
     ) -> None:
-        self._model = model
+        self._model, self._is_prompted = writer
+        model = writer.model if writer.is_prompted else None
         self._counter = counter if model is None else counter.for_model(model)
         self._settings = settings
         self._length = length
         self.answered = False
-        self.available = model is not None
+        self.available = writer.model is not None
         # With no profile to go by, the model is taken to read what the agent's model reads.
         reads = min(input_limit(model) or limit, _MOST_WINDOWS_A_PIECE * limit)
         self._target = min(length.target, max(reads // 8, 20))
@@ -103,6 +136,8 @@ class Summariser:
 
     def _prompt(self, text: str, brief: Brief) -> list[BaseMessage]:
         """The background takes the room that the text leaves, so it never costs a second call."""
+        if not self._is_prompted:
+            return [message.model_copy() for message in brief.messages]
         left = self._least_background + max(0, self.room - self.count(text))
         left = min(left, self._most_background)
         request = self._within(brief.request, left * 2 // 3 if brief.gist else left)
@@ -120,7 +155,8 @@ class Summariser:
         """Return a summary of each list of lines, or None where the model gave no usable one."""
         if not self.available:
             return [None] * len(texts)
-        split = [(pieces(lines, self.room, self.count), brief) for lines, brief in texts]
+        room = self.room if self._is_prompted else sys.maxsize
+        split = [(pieces(lines, room, self.count), brief) for lines, brief in texts]
         answers = iter(
             (yield from self._ask([(p, brief) for parts, brief in split for p in parts]))
         )
@@ -153,13 +189,19 @@ class Summariser:
         return results + [None] * (len(texts) - len(results))
 
     def _read(self, text: str, answer: object, brief: Brief) -> Flow[str | None]:
+        # A function's text is taken as it is. A model's may be wrapped, or be a refusal.
+        plain = answer.strip() if isinstance(answer, str) and not self._is_prompted else ""
         if isinstance(answer, Exception):
-            if is_overflow(answer) and (size := self.count(text)) > _LEAST_ROOM:
+            if (
+                self._is_prompted
+                and is_overflow(answer)
+                and (size := self.count(text)) > _LEAST_ROOM
+            ):
                 self.room = min(self.room, size * 3 // 5)
                 return (yield from self.summarise([(text.split("\n"), brief)]))[0]
             self.available = False
             problem = f"failed ({describe(answer)})"
-        elif not (summary := prompt.read_answer(answer)):
+        elif not (summary := plain or prompt.read_answer(answer)):
             problem = "gave an empty, refused, looping or cut-off answer"
         elif self.count(summary) > self._length.most:
             problem = f"wrote more than {self._length.most} tokens"

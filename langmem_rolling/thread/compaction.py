@@ -68,7 +68,7 @@ def _needs_summary(draft: Draft) -> bool:
 
 def _compact_alone(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
     """Keep two workers from paying a model for the same stretch."""
-    if core.model is None or opened.scratch or not _needs_summary(opened.draft):
+    if core.writer.model is None or opened.scratch or not _needs_summary(opened.draft):
         return _compact_now(core, turn, opened)
     patience = 2 * core.settings.timeout
     return leases.alone(
@@ -126,7 +126,7 @@ def _summarise(core: Core, opened: OpenWindow, stop: int) -> Flow[tuple[bool, bo
     length = length.at_most(max(share - _FRAMING, share // 2, 1))
     request = content_text(contents.request.message) if contents.request else ""
     brief = Brief(request, is_tool_work=draft.has_tool_steps)
-    summariser = Summariser(core.model, core.counter, core.settings, budget.limit, length, brief)
+    summariser = Summariser(core.writer, core.counter, core.settings, budget.limit, length, brief)
     shown, now = contents.summaries, core.settings.now()
     compaction = Compaction(
         opened.database, opened.thread, shown, summariser, length, counter.text, now
@@ -136,7 +136,8 @@ def _summarise(core: Core, opened: OpenWindow, stop: int) -> Flow[tuple[bool, bo
         [r for r in [*contents.prompt, *contents.recent] if start <= r.position < stop],
         lambda tiles: replace(notes, summaries=tiles).size(counter) <= share,
     )
-    return stored, summariser.available
+    # A summariser's failure says nothing of another model, which extracts the facts.
+    return stored, summariser.available or core.writer.model is not core.model
 
 
 def _announce(turn: Turn, **fields: object) -> None:

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langmem_rolling import OpenAIVectorStore, RollingMemory
 from langmem_rolling._internal.flow import run
 from langmem_rolling.identity.callers import open_thread
+from langmem_rolling.recall.retrievers import READABLE, Readable
 from tests.support.vector_store_server import VectorStoreServer
 
 SECRET = "The locker code is marzipan 4471."
@@ -30,7 +31,9 @@ def searching(memory, question, thread_id="new", user_id="ming", shown=()):
     """The store's own hits, which a turn would merge with local recall."""
     with memory._core.database.write() as session:
         thread = open_thread(session, thread_id, user_id)
-    return memory._mirror.search(thread, question, shown)
+    return memory._mirror.search(
+        question, {"configurable": {READABLE: Readable(thread.scope, thread.id, shown)}}
+    )
 
 
 def found(memory, question="locker code marzipan", **where):

@@ -4,15 +4,13 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from langmem_rolling._internal.flow import Call, Flow, call, call_all, on_daemon_thread
+from langmem_rolling._internal.flow import Call, Flow, call, call_all
 from langmem_rolling._internal.forks import new_lock
 from langmem_rolling.errors import VectorStoreError
 
-T = TypeVar("T")
 Request = Callable[[Any], Any]
 """Given a client, makes one request with it."""
 
@@ -71,7 +69,7 @@ class StoreClient:
         limit = within or self._timeout * (client.max_retries + 1)
         if self.is_async:
             return Call(partial(_on_own_loop, client, request), lambda: request(client), limit)
-        return Call(partial(request, client), lambda: _on_own_thread(client, request), limit)
+        return Call(partial(request, client), None, limit)
 
     def _open(self) -> Any:
         with self._opening:
@@ -110,24 +108,6 @@ def explain(error: Exception) -> VectorStoreError:
 def pause(seconds: float) -> Flow[None]:
     """Wait without holding an event loop."""
     yield from call(Call(partial(time.sleep, seconds), partial(asyncio.sleep, seconds)))
-
-
-async def finished(work: Future[T]) -> T:
-    """Await work on a thread. Giving up leaves it to run on."""
-    return await asyncio.shield(asyncio.wrap_future(work))
-
-
-async def _on_own_thread(client: Any, request: Request) -> Any:
-    # Not the loop's pool: a stalled service would take the threads that storage runs on.
-    def attempt() -> Any:
-        try:
-            return request(client)
-        except Exception as error:
-            return error
-
-    if isinstance(outcome := await finished(on_daemon_thread(attempt)), Exception):
-        raise outcome
-    return outcome
 
 
 def _on_own_loop(client: Any, request: Request) -> Any:

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+
 from langmem_rolling._internal.core import Core
-from langmem_rolling._internal.flow import Call, Flow, arun, call_all, on_daemon_thread, run
+from langmem_rolling._internal.flow import Call, Flow, arun, both, call_all, on_daemon_thread, run
 from langmem_rolling.errors import RollingMemoryError
 from langmem_rolling.integrations.vector_store import search
 from langmem_rolling.integrations.vector_store.client import (
@@ -17,7 +18,6 @@ from langmem_rolling.integrations.vector_store.client import (
     TOO_MANY_REQUESTS,
     StoreClient,
     explain,
-    finished,
     pause,
     status_of,
 )
@@ -28,6 +28,7 @@ from langmem_rolling.integrations.vector_store.uploading import (
     clear,
     open_store,
 )
+from langmem_rolling.recall.retrievers import READABLE, Backoff, Readable
 from langmem_rolling.storage import summaries, threads, uploads
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.types import Hit, Synced
@@ -44,7 +45,6 @@ _DELETION = 10.0
 _INDEXING = 20.0
 _CLOSING = 10.0
 
-_FIRST_REST, _LONGEST_REST = 5.0, 300.0
 _RATE_LIMIT_REST = 20.0
 
 
@@ -55,11 +55,10 @@ class Mirror:
         self._database, self._settings = core.database, core.settings
         self._option = store
         self._client = StoreClient(store.client, core.settings.timeout)
-        self._rest = 0.0
-        self._resting_until = 0.0
+        self._backoff = Backoff()
         self._pushes: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
         """The uploads under way, each with the loop that it runs on, if any."""
-        core.hooks.recall.append(self.search)
+        core.retrievers.add(RunnableLambda(self._invoke, self._ainvoke, name="OpenAIVectorStore"))
         core.hooks.after_compaction.append(self.push)
         core.hooks.after_erasure.append(self.purge)
         core.closing.callback(self.close)
@@ -67,39 +66,42 @@ class Mirror:
     def sync(self, progress: Progress | None = None) -> Flow[Synced]:
         """Make the store hold every thread's current branch, and nothing else of ours."""
         if self._pushes:
-            yield from call_all([Call(self._await_pushes, self._aawait_pushes)])
+            yield from call_all([Call(self._await_pushes, None)])
         try:
             synced = yield from self._sync(progress)
         except RollingMemoryError:
             raise
         except Exception as error:
             raise explain(error) from error
-        self._recovered()
+        self._backoff.recovered()
         return synced
 
     def push(self, thread: Thread) -> Flow[None]:
         """Start to upload what has left a thread's window. A turn waits a second at most."""
-        if not thread.chain and not self._is_resting():
+        if not thread.chain and not self._backoff.is_resting:
             work = self._guarded(self._push(thread), "an upload waits for the next one")
             yield from call_all([Call(partial(self._start, work), partial(self._astart, work))])
 
-    def search(self, thread: Thread, question: str, shown: Collection[int]) -> Flow[list[Hit]]:
-        """Return the hits for a question, without the messages whose row ids are in `shown`."""
-        if thread.chain or not question.strip() or self._is_resting():
+    def search(self, question: str, config: RunnableConfig) -> Flow[list[Hit]]:
+        """Return the archived messages that the store finds, of those that a turn may recall."""
+        readable: Readable = config["configurable"][READABLE]
+        if not readable.scope or self._backoff.is_resting:
             return []
         try:
             with self._database.read() as session:
                 store = uploads.find_store(session, self._option.id_or_name)
-                if store is None or not uploads.any_attached(session, store, thread.scope):
+                if store is None or not uploads.any_attached(session, store, readable.scope):
                     return []
-            request = partial(search.request, store, thread, self._settings, question)
+            request = partial(search.request, store, readable, self._settings, question)
             page = yield from self._client.ask(request, self._within(_SEARCH))
-            self._recovered()
+            self._backoff.recovered()
             with self._database.read() as session:
-                return search.hits(session, self._settings, thread, question, page.data, shown)
+                return search.hits(session, self._settings, readable, question, page.data)
         except Exception as error:
             self._failed(error, "recall is local only")
             return []
+
+    _invoke, _ainvoke = both(search)
 
     def purge(self) -> Flow[None]:
         """Delete from the store what has been erased here."""
@@ -158,7 +160,7 @@ class Mirror:
         yield from uploader.take_over(uploader.unfinished(older_than=LATE_SECONDS))
         # What was erased while it was on its way.
         yield from clear(self._database, self._client)
-        self._recovered()
+        self._backoff.recovered()
 
     def _guarded(self, work: Flow[object], consequence: str) -> Flow[None]:
         try:
@@ -195,24 +197,13 @@ class Mirror:
         ]
         wait(going, self._within(_CLOSING))
 
-    async def _aawait_pushes(self) -> None:
-        await finished(on_daemon_thread(self._await_pushes))
-
     def _within(self, seconds: float) -> float:
         return min(seconds, self._settings.timeout)
 
-    def _is_resting(self) -> bool:
-        return time.monotonic() < self._resting_until
-
     def _failed(self, error: Exception, consequence: str) -> None:
-        if not self._is_resting():
-            self._rest = min(max(2 * self._rest, _FIRST_REST), _LONGEST_REST)
-            self._resting_until = time.monotonic() + self._rest
+        self._backoff.failed()
         cause = error if isinstance(error, RollingMemoryError) else explain(error)
         logger.warning("%s For now, %s.", cause, consequence)
-
-    def _recovered(self) -> None:
-        self._rest = self._resting_until = 0.0
 
 
 def _reporting(every: list[Thread], progress: Progress | None) -> Iterator[Thread]:

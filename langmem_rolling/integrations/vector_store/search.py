@@ -1,19 +1,19 @@
 """Turns what a vector store found into hits, trusting only our own record."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import ChatMessage
 
 from langmem_rolling.integrations.vector_store import stretches
 from langmem_rolling.messages.text import encodable
+from langmem_rolling.recall.retrievers import Readable
 from langmem_rolling.recall.strength import strength
 from langmem_rolling.recall.terms import terms
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import messages, threads, uploads
 from langmem_rolling.storage.columns import unpack_time
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.uploads import Store
 from langmem_rolling.types import Hit
 
@@ -26,44 +26,40 @@ _FRAGMENTS = 20
 _LEAST_SCORE = 0.2
 
 
-def request(store: Store, thread: Thread, settings: Settings, question: str, api: Any) -> Any:
+def request(store: Store, readable: Readable, settings: Settings, question: str, api: Any) -> Any:
     """Search the files that a thread may recall from."""
-    key = "memory_thread" if settings.recall_scope == "thread" else "memory_scope"
+    is_narrow = settings.recall_scope == "thread"
+    key, row = ("memory_thread", readable.thread) if is_narrow else ("memory_scope", readable.scope)
     if len(question) > _MAX_QUERY:
         question = f"{question[: _MAX_QUERY // 2]} {question[-_MAX_QUERY // 2 :]}"
     return api.vector_stores.search(
         store.id,
         query=encodable(question).replace("\0", " "),
-        filters={"type": "eq", "key": key, "value": stretches.attributes(store, thread)[key]},
+        filters={"type": "eq", "key": key, "value": stretches.label(store, row)},
         max_num_results=_FRAGMENTS,
         ranking_options={"score_threshold": _LEAST_SCORE},
     )
 
 
 def hits(
-    session: Session,
-    settings: Settings,
-    thread: Thread,
-    question: str,
-    results: Sequence[Any],
-    shown: Collection[int],
+    session: Session, settings: Settings, readable: Readable, question: str, results: Sequence[Any]
 ) -> list[Hit]:
     """Return the messages in the results, best first, that the thread may see and doesn't."""
-    asked = set(terms(question))
+    (scope, thread, shown), asked = readable, set(terms(question))
     found: dict[str, Hit] = {}
     read: dict[int, list[messages.Record]] = {}
     for result in results:
         if len(found) >= MAX_HITS:
             break
-        upload = uploads.attached(session, thread.scope, result.file_id)
-        if upload is None or (settings.recall_scope == "thread" and upload.thread != thread.id):
+        upload = uploads.attached(session, scope, result.file_id)
+        if upload is None or (settings.recall_scope == "thread" and upload.thread != thread):
             continue
         source = threads.get(session, upload.thread)
         if upload.id not in read:
             stretch = messages.branch(session, source, upload.start, upload.stop)
             read[upload.id] = stretches.first_file(stretch)
         records = read[upload.id]
-        if source.scope != thread.scope or not records:
+        if source.scope != scope or not records:
             continue
         fragment = "\n".join(part.text for part in result.content)
         quoted = stretches.quoted(fragment, records)
@@ -71,7 +67,7 @@ def hits(
             stray = ChatMessage(content=fragment, role="document", name="vector store")
             hit = Hit(stray, result.score, 1.0, source.name, records[0].created_at, fragment)
             found.setdefault(fragment, hit)
-        mentions = uploads.mentions(session, thread.scope, [record.id for record, _ in quoted])
+        mentions = uploads.mentions(session, scope, [record.id for record, _ in quoted])
         # The service scored the fragment as a whole. Within it, the question's words decide.
         quoted.sort(key=lambda pair: -len(asked.intersection(terms(pair[1]))))
         for record, excerpt in quoted:

@@ -42,8 +42,8 @@ def write_up(thread: Thread, records: Sequence[Record], format: str) -> bytes:
     def entries() -> Iterator[LabelledText]:
         for record, entry in zip(records, transcript(records), strict=True):
             cut = "\n[…]" if len(entry.text) > MAX_CHARACTERS else ""
-            label = f"{record.ref} · {entry.label}"
-            yield replace(entry, label=label, text=entry.text[:MAX_CHARACTERS] + cut)
+            heading = f"{record.ref} · {entry.label}"
+            yield replace(entry, label=heading, text=entry.text[:MAX_CHARACTERS] + cut)
 
     span = f"messages {records[0].position + 1} to {records[-1].position + 1}"
     return render(Document(f"Thread {thread.name[:200]}, {span}", entries()), format)
@@ -53,10 +53,15 @@ def attributes(store: Store, thread: Thread) -> dict[str, str]:
     """Return what a file is found by: our own two keys, and the ids for people's searches."""
     ids = {"thread_id": thread.name, "user_id": thread.user_id}
     return {
-        "memory_scope": f"{store.tag}-{thread.scope}",
-        "memory_thread": f"{store.tag}-{thread.id}",
+        "memory_scope": label(store, thread.scope),
+        "memory_thread": label(store, thread.id),
         **{key: _attribute(value) for key, value in ids.items() if value is not None},
     }
+
+
+def label(store: Store, row: int) -> str:
+    """Name a scope or a thread, apart from those of other databases that share the store."""
+    return f"{store.tag}-{row}"
 
 
 def quoted(fragment: str, records: Sequence[Record]) -> list[tuple[Record, str]]:

@@ -1,17 +1,14 @@
-"""Calls to the memory's own chat model."""
+"""Calls to the memory's own chat model, summariser and retrievers."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import (
-    Runnable,
-    RunnableConfig,
-    RunnableLambda,
-)
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
@@ -23,8 +20,8 @@ from langmem_rolling.messages.providers.refusals import status_of
 Model = Runnable[Any, Any]
 
 
-def resolve_model(model: object) -> Model | None:
-    """Return the chat model that the `model` option is or names."""
+def resolve_model(model: object, option: str = "model") -> Model | None:
+    """Return the chat model that an option is or names."""
     if model is None or isinstance(model, Runnable):
         return model
     if not isinstance(model, str):
@@ -33,30 +30,43 @@ def resolve_model(model: object) -> Model | None:
         )
     if "://" in model:
         # It isn't shown, since a URL may hold a password.
-        raise InvalidInputError("model must not be a URL. A database's URL goes in `database=`.")
+        raise InvalidInputError(
+            f"{option} must not be a URL. A database's URL goes in `database=`."
+        )
     from langchain.chat_models import init_chat_model
 
     try:
         return init_chat_model(model)
     except Exception as error:
-        raise InvalidInputError(f"Can't set up the model {model!r}: {error}") from error
+        raise InvalidInputError(f"Can't set up the {option} {model!r}: {error}") from error
 
 
-def ask(model: Model, prompt: Sequence[BaseMessage], purpose: str, timeout: float) -> Call[Any]:
+def ask(
+    model: Model,
+    prompt: object,
+    purpose: str,
+    timeout: float,
+    configurable: Mapping[str, Any] | None = None,
+) -> Call[Any]:
     """Return a call that callbacks and tracing see, and that no token stream does."""
-
     config: RunnableConfig = {
         "run_name": f"langmem_rolling.{purpose}",
         "tags": [TAG_NOSTREAM, TAG_HIDDEN, "langmem_rolling"],
     }
 
+    if configurable:
+        config["configurable"] = dict(configurable)
+
     def invoke() -> Any:
+        if isinstance(model, RunnableLambda) and not hasattr(model, "func"):
+            # It is async only. A call with a time limit has a thread of its own, with no loop.
+            return asyncio.run(asyncio.wait_for(ainvoke(), timeout))
         with _out_of_streams():
-            return model.invoke(list(prompt), config)
+            return model.invoke(prompt, config)
 
     async def ainvoke() -> Any:
         with _out_of_streams():
-            return await model.ainvoke(list(prompt), config)
+            return await model.ainvoke(prompt, config)
 
     return Call(invoke, ainvoke if _is_async(model) else None, timeout)
 
@@ -92,9 +102,9 @@ def _is_async(model: Model) -> bool:
     The inherited one takes one of asyncio's few threads, and keeps it past any time-out.
     """
     inner = unwrapped(model)
-    if isinstance(inner, BaseChatModel):
-        forms = ("ainvoke", "_agenerate")
-        return any(getattr(type(inner), f) is not getattr(BaseChatModel, f) for f in forms)
+    for base, form in ((BaseChatModel, "_agenerate"), (BaseRetriever, "_aget_relevant_documents")):
+        if isinstance(inner, base):
+            return any(getattr(type(inner), f) is not getattr(base, f) for f in ("ainvoke", form))
     if isinstance(model, RunnableLambda):
         return hasattr(model, "afunc")
     return type(model).ainvoke is not Runnable.ainvoke

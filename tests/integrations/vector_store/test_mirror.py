@@ -5,7 +5,9 @@ import threading
 
 import openai
 import pytest
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableLambda
 
 from langmem_rolling import InvalidInputError, OpenAIVectorStore
 from langmem_rolling._internal.flow import arun, run
@@ -69,6 +71,23 @@ def test_a_turn_recalls_what_only_the_store_can_find(opened, server):
     server.search = lambda store, query, **options: by_words(store, "locker", **options)
     context = memory.prepare(question, thread_id="b", user_id="ming")
     assert SECRET in context.messages[-1].text
+
+
+def test_a_read_only_run_searches_the_store_beside_other_retrievers(opened, server):
+    handbook = RunnableLambda(lambda query: [Document("Towels are free.")])
+    memory = opened(retrievers=[handbook])
+    tell(memory)
+    memory.sync()
+    by_words = server.search
+    server.search = lambda store, query, **options: by_words(store, "locker", **options)
+
+    def window(user_id):
+        ids = {"thread_id": "new", "user_id": user_id, "memory_mode": "read_only"}
+        question = [HumanMessage("How do I open my gym cupboard?")]
+        return memory.as_runnable().invoke(question, {"configurable": ids})[-1].text
+
+    assert [text in window("ming") for text in (SECRET, "Towels are free.")] == [True, True]
+    assert [text in window("ada") for text in (SECRET, "Towels are free.")] == [False, True]
 
 
 def test_what_the_window_shows_is_left_out(opened):
@@ -223,7 +242,8 @@ def test_a_turn_ends_while_the_store_hangs(opened, server, monkeypatch):
     memory.sync()
     released = threading.Event()
     server.before = dict.fromkeys(("search", "upload"), lambda: released.wait(60))
-    context = memory.prepare([*small_talk(12), HumanMessage("Hi")], thread_id="new", user_id="ming")
+    messages = [*small_talk(12), HumanMessage("What is the locker code?")]
+    context = memory.prepare(messages, thread_id="new", user_id="ming")
     assert context.summary
     assert len(server.files) == 1
     released.set()
