@@ -14,7 +14,9 @@ from langmem_rolling.errors import (
 )
 
 if TYPE_CHECKING:
+    from langmem_rolling.graph import MemoryState, Nodes
     from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
+    from langmem_rolling.integrations.wrap import WrappedModel
     from langmem_rolling.memory import RollingMemory
     from langmem_rolling.messages.identity import pin
     from langmem_rolling.types import (
@@ -38,7 +40,9 @@ __all__ = [
     "Hit",
     "Imported",
     "InvalidInputError",
+    "MemoryState",
     "MissingExtraError",
+    "Nodes",
     "OpenAIVectorStore",
     "OwnershipError",
     "RollingMemory",
@@ -48,12 +52,16 @@ __all__ = [
     "ThreadInfo",
     "VectorStoreError",
     "WindowTooSmallError",
+    "WrappedModel",
     "pin",
 ]
 
 # LangChain takes a second to import, which `langmem-rolling --help` shouldn't wait for.
 # The names that aren't listed here are in `types`.
 _HOMES = {
+    "MemoryState": "graph",
+    "Nodes": "graph",
+    "WrappedModel": "integrations.wrap",
     "OpenAIVectorStore": "integrations.vector_store.option",
     "RollingMemory": "memory",
     "pin": "messages.identity",

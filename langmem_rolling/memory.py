@@ -8,15 +8,14 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from langmem_rolling._internal.cache import cached_property
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow, both, plain
 from langmem_rolling.archive import browsing as browse
-from langmem_rolling.archive.placing import Listing
+from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.erasure import erase
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import known as known_facts
-from langmem_rolling.graph import Compiled, Graph, running_stream
+from langmem_rolling.graph import Compiled, Graph, Nodes
 from langmem_rolling.identity.callers import Caller, check_id
 from langmem_rolling.identity.sharing import acting_user
 from langmem_rolling.integrations.checkpointer import erasing
@@ -25,8 +24,10 @@ from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 from langmem_rolling.messages.parse import parse_messages
 from langmem_rolling.recall.shared_search import search as search_archive
 from langmem_rolling.settings import Settings
-from langmem_rolling.thread import turn
+from langmem_rolling.thread import incognito, turn
 from langmem_rolling.thread.compaction import compact_thread
+from langmem_rolling.thread.conversation import Kind, check_kind
+from langmem_rolling.thread.open_thread import running_stream
 from langmem_rolling.thread.turn import Turn, system_messages, tool_list
 from langmem_rolling.types import (
     ArchivedMessage,
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 
     from langmem_rolling.integrations.server import Factory
     from langmem_rolling.integrations.store.store import RollingStore
+    from langmem_rolling.integrations.wrap import WrappedModel
 
 StrPath = str | os.PathLike[str]
 
@@ -99,6 +101,7 @@ class RollingMemory:
         extract_facts: Whether the model extracts lasting facts about each user.
         half_life: How long an unmentioned memory takes to fade by half. With None, none fades.
         background: Whether to compress, extract and embed ahead of need, off the turn's path.
+        stream_events: Whether to write compactions and recall to a graph's `custom` stream.
         clock: Gives the time, as an aware datetime.
         shared_ids: Gives, for a user's id, other ids such as a team's, whose facts and messages
             that user also reads. Nothing is written to those.
@@ -128,6 +131,7 @@ class RollingMemory:
         extract_facts: bool = True,
         half_life: timedelta | None = timedelta(days=30),
         background: bool = False,
+        stream_events: bool = True,
         clock: Callable[[], datetime] | None = None,
         shared_ids: Callable[[str], Iterable[str] | None] | None = None,
         identify: "Callable[[RunnableConfig, Any], str | None] | None" = None,
@@ -145,6 +149,7 @@ class RollingMemory:
             extract_facts=extract_facts,
             half_life=half_life,
             background=background,
+            stream_events=stream_events,
             clock=clock,
             shared_ids=shared_ids,
             identify=identify,
@@ -163,25 +168,53 @@ class RollingMemory:
             retrievers=retrievers,
         )
         self._graph = Graph(self._core)
-        self._middleware: dict[str, AgentMiddleware[Any, Any, Any]] = {}
+        self._middleware: dict[object, AgentMiddleware[Any, Any, Any]] = {}
         self._mirror = Mirror(self._core, vector_store) if vector_store else None
 
-    @cached_property
+    @property
     def graph(self) -> Compiled:
-        """The compiled graph. It takes `messages`, and gives `context`."""
-        return self._graph.compiled
+        """The four nodes as one compiled graph. It takes `messages`, and gives `context`."""
+        return self._for_windows().compiled
+
+    @property
+    def nodes(self) -> Nodes:
+        """The four nodes, to wire into a graph whose state is a `MemoryState`."""
+        return self._for_windows().nodes
 
     def middleware(
-        self, *, name: str = "SummarizationMiddleware"
+        self, *, name: str = "SummarizationMiddleware", kind: Kind | None = None
     ) -> "AgentMiddleware[Any, Any, Any]":
         """Return middleware for `create_agent` and deep agents. List it last.
 
-        A deep agent gives up its own summariser only to middleware of the default name.
+        Args:
+            name: A deep agent gives up its own summariser only to middleware of the default name.
+            kind: What the agent's messages are, as for `wrap`.
         """
         from langmem_rolling.integrations.middleware import RollingMiddleware
 
-        made = RollingMiddleware(self._core, self._graph, name)
-        return self._middleware.setdefault(name, made)
+        made = RollingMiddleware(self._core, self._for_windows(kind), name, check_kind(kind))
+        return self._middleware.setdefault((name, kind), made)
+
+    def wrap(
+        self,
+        model: "Runnable[Any, Any] | str",
+        *,
+        system: str | SystemMessage | None = None,
+        kind: Kind | None = None,
+    ) -> "WrappedModel":
+        """Return the model with memory: each call gets a window, and its reply is archived.
+
+        Args:
+            model: A chat model, with or without tools bound, or its "provider:name".
+            system: A prompt to put before every call's messages.
+            kind: "conversation" is the user's thread. "task" has a chain of its own for each task.
+                "aside" reads facts and recall and stores nothing, as a router or a title should.
+                None goes by the state of the graph in which the model is called.
+        """
+        from langmem_rolling.integrations.wrap import WrappedModel, model_to_wrap
+
+        options = model_to_wrap(model), system_messages(system), check_kind(kind)
+        return WrappedModel(self._core, self._for_windows(kind), *options)
 
     def checkpointer(
         self, saver: "BaseCheckpointSaver[Any] | None" = None, *, trim: bool = True
@@ -213,20 +246,34 @@ class RollingMemory:
         return RollingStore(self._core, owner, ttl, unmatched)
 
     def server_factories(
-        self, *, trim: bool = True, **store_options: Any
+        self, *, trim: bool = False, **store_options: Any
     ) -> "tuple[Factory[BaseCheckpointSaver[Any]], Factory[RollingStore]]":
-        """Return the checkpointer and the store for `langgraph.json`. The options are theirs."""
+        """Return the checkpointer and the store for `langgraph.json`. The options are theirs.
+
+        The state is not trimmed by default, since the server's clients draw the chat from it.
+        """
         from langmem_rolling.integrations.server import factory_of
 
         return factory_of(self.checkpointer(trim=trim)), factory_of(self.store(**store_options))
 
     def as_runnable(
-        self, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
+        self,
+        *,
+        system: str | SystemMessage | None = None,
+        tools: Sequence[Any] = (),
+        kind: Kind | None = None,
     ) -> "Runnable[Any, list[BaseMessage]]":
-        """Return a runnable from messages to their window, for the thread and user of the run."""
+        """Return a runnable from messages to their window, for the thread and user of the run.
+
+        Args:
+            system: A prompt to put before the messages.
+            tools: The tools that the model will be given, whose schemas count towards the limit.
+            kind: What the messages are, as for `wrap`.
+        """
         from langmem_rolling.integrations.runnable import make_runnable
 
-        return make_runnable(self._core, self._graph, system_messages(system), tool_list(tools))
+        options = system_messages(system), tool_list(tools), check_kind(kind)
+        return make_runnable(self._core, self._for_windows(kind), *options)
 
     def as_retriever(
         self, *, user_id: str | None = None, thread_id: str | None = None, limit: int = 10
@@ -257,8 +304,9 @@ class RollingMemory:
     ) -> Flow[Context]:
         """Archive what is new in `messages`, and return the window to send to the model."""
         listing = Listing.of([] if messages is None else parse_messages(messages))
+        caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode)
         asked = Turn(
-            Caller.named(thread_id, acting_user(self._core, user_id), memory_mode),
+            incognito.settled(self._core, caller, listing, Origin()),
             listing,
             system=system_messages(system),
             schemas=tool_list(tools),
@@ -471,6 +519,11 @@ class RollingMemory:
     def _close(self) -> Flow[None]:
         """Finish or abandon work in the background, and release the database."""
         return plain(self._core.close)
+
+    def _for_windows(self, kind: Kind | None = None) -> Graph:
+        """Return the graph, for a way in that makes the conversation's windows itself."""
+        self._core.makes_windows |= kind in (None, "conversation")
+        return self._graph
 
     def _named(self, user_id: object, *, reads: bool = False) -> str:
         """Return a `user_id` that must be given, unless the run under way may not name it."""

@@ -29,6 +29,7 @@ class Settings:
     extract_facts: bool = True
     half_life: timedelta | None = timedelta(days=30)
     background: bool = False
+    stream_events: bool = True
     clock: Callable[[], datetime] | None = None
     shared_ids: Callable[[str], Iterable[str] | None] | None = None
     identify: Callable[[Any, Any], object] | None = None
@@ -69,7 +70,7 @@ class Settings:
             or (isinstance(self.half_life, timedelta) and self.half_life > timedelta(0)),
             "None, or a timedelta above zero",
         )
-        for flag in ("extract_facts", "background"):
+        for flag in ("extract_facts", "background", "stream_events"):
             self._require(flag, isinstance(getattr(self, flag), bool), "True or False")
         self._require("clock", self.clock is None or callable(self.clock), "None, or a callable")
         self._require(

@@ -10,16 +10,17 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling._internal.background import Background
 from langmem_rolling._internal.cache import Cache
 from langmem_rolling._internal.flow import Flow
+from langmem_rolling.archive.incognito import IncognitoTurns
 from langmem_rolling.archive.scratch import Scratches
-from langmem_rolling.archive.unkept import UnkeptTurns
 from langmem_rolling.facts.extraction import Extractor
+from langmem_rolling.messages.providers.limits import Calibration
 from langmem_rolling.messages.providers.models import resolve_model
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.engine import Recall, Recalled
 from langmem_rolling.recall.retrievers import Retrievers
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import scrubs
-from langmem_rolling.storage.connect import connect
+from langmem_rolling.storage.connect import connect, public_name
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.references import References
 from langmem_rolling.storage.threads import Thread
@@ -79,14 +80,18 @@ class Core:
         """What each window held, by its thread and its last message's hashes."""
         self.quoting: Cache[int, frozenset[str]] = Cache(_OPEN_TURNS)
         """The addresses that our tools' latest results quote, by the hash of each result."""
-        self.unkept = UnkeptTurns()
+        self.incognito = IncognitoTurns()
+        self.calibrations: Cache[tuple[object, ...], Calibration] = Cache(_OPEN_TURNS)
+        """By model and thread: one user's odd attachment mustn't shrink everyone's window."""
+        self.makes_windows = False
+        """Whether the application has asked for a way in that gives each model call a window."""
         self.learnt: Cache[tuple[int, int], bool] = Cache(16 * _TURNS_REMEMBERED)
         """The turns that have made their one call for facts."""
         self._warned: set[str] = set()
         self.served: Served = Cache(64 * _TURNS_REMEMBERED)
         embedder = None if embeddings is None else Embedder(embeddings, settings.timeout)
         with ExitStack() as closing:
-            self.database = connect(database)
+            self.database, self.name = connect(database), public_name(database)
             closing.callback(self.database.close)
             self.recall = Recall(self.database, settings, embedder, self.background)
             closing.callback(self.drop_caches)

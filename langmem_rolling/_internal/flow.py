@@ -13,7 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache, partial, wraps
+from functools import WRAPPER_ASSIGNMENTS, cache, partial, wraps
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast, get_args
 
@@ -87,7 +87,7 @@ def blocking(start: Callable[P, Flow[T]]) -> Callable[P, T]:
     """Return the sync form of a function that starts a flow."""
     named = _renamed(start, "")
 
-    @wraps(named)
+    @_like(named)
     def sync_form(*args: P.args, **kwargs: P.kwargs) -> T:
         return run(named(*args, **kwargs))
 
@@ -98,7 +98,7 @@ def awaited(start: Callable[P, Flow[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Return the async form of a function that starts a flow."""
     named = _renamed(start, "a")
 
-    @wraps(named)
+    @_like(named)
     async def async_form(*args: P.args, **kwargs: P.kwargs) -> T:
         return await arun(named(*args, **kwargs))
 
@@ -110,6 +110,11 @@ def both(
 ) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
     """Return both forms."""
     return blocking(start), awaited(start)
+
+
+def _like(named: Callable[..., Any]) -> Callable[[F], F]:
+    """From Python 3.14 on, `wraps` alone would leave out annotations that were set by hand."""
+    return cast(Callable[[F], F], wraps(named, (*WRAPPER_ASSIGNMENTS, "__annotations__")))
 
 
 def _renamed(start: F, prefix: str) -> F:

@@ -5,6 +5,7 @@ works without them. Where one of its conventions has changed, each answer here i
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
@@ -13,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.runtime import Runtime
 
+from langmem_rolling._internal.flow import Flow, arun, run
 from langmem_rolling.errors import RollingMemoryError
 
 if TYPE_CHECKING:
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 RUN_KEY = "__pregel_langmem_rolling_run"
 """Ours, in a run's `configurable`. LangGraph keeps this prefix out of metadata and streams."""
+
+TOOL_CALL = "lc_tool_call_id"
+"""In the metadata of all that runs inside a tool."""
 
 _RUNTIME, _TASK_ID, _SENDS = "__pregel_runtime", "__pregel_task_id", "__pregel_tasks"
 _DURABILITY, _CHECKPOINTER = "__pregel_durability", "__pregel_checkpointer"
@@ -90,32 +95,73 @@ def step_of(config: RunnableConfig) -> int | None:
         return None
 
 
-class Task(NamedTuple):
-    """A node's run in one graph."""
+class GraphRun:
+    """One run of one graph."""
 
+    def __init__(self, loop: Any) -> None:
+        self._loop = loop
+        self.config: RunnableConfig = loop.config
+        self.namespace: str = loop.config["configurable"].get("checkpoint_ns") or ""
+        self.input: object = loop.input
+        self.notes: dict[object, Any] = vars(loop).setdefault("_langmem_rolling", {})
+        """What we keep for as long as it runs."""
+
+    @property
+    def last_step(self) -> int:
+        return int(self._loop.step) - 1
+
+    def has(self, key: str) -> bool:
+        return key in self._loop.channels
+
+    def value(self, key: str) -> Any:
+        """Return what its state now holds under a key, or None."""
+        channel = self._loop.channels.get(key)
+        return channel.get() if channel is not None and channel.is_available() else None
+
+    def at_end(self, work: Callable[[BaseException | None], Flow[object]]) -> None:
+        """Have work done before the run returns. It is given what ended the run early, if any."""
+
+        def leave(kind: object, error: BaseException | None, traceback: object) -> None:
+            run(work(error))
+
+        async def aleave(kind: object, error: BaseException | None, traceback: object) -> None:
+            await arun(work(error))
+
+        if isinstance(stack := self._loop.stack, AsyncExitStack):
+            stack.push_async_exit(aleave)
+        else:
+            stack.push(leave)
+
+
+class NodeRun(NamedTuple):
+    """One run of one node."""
+
+    graph: GraphRun
     namespace: str
+    name: str
     is_sent: bool
     """Whether `Send` started it, with an input of its own."""
-    graph_input: object
-    graph_messages: object
-    """What its graph's state holds under `messages`, if anything."""
+    tool_call: str | None
+    """The id of the call that it is carrying out, if it is running a tool."""
 
 
-def tasks_around(config: RunnableConfig) -> Iterator[Task]:
-    """Yield the task that has this config, and then those that it runs inside, inmost first."""
-    while loop := _loop_of(config):
-        path = config.get("metadata", {}).get("langgraph_path") or ("", "")
-        channel = loop.channels.get("messages")
-        yield Task(
+def nodes_around(config: RunnableConfig) -> Iterator[NodeRun]:
+    """Yield the node that has this config, and then those that it runs inside, inmost first."""
+    thread_id = config.get("configurable", {}).get("thread_id")
+    # What was given a thread of its own is no part of the graph around it.
+    while (loop := _loop_of(config)) and loop.config["configurable"].get("thread_id") == thread_id:
+        graph, metadata = GraphRun(loop), config.get("metadata", {})
+        path, call = metadata.get("langgraph_path") or ("", ""), metadata.get(TOOL_CALL)
+        yield NodeRun(
+            graph,
             config["configurable"].get("checkpoint_ns") or "",
+            metadata.get("langgraph_node") or "",
             path[0] == _PUSH and isinstance(path[1], int),
-            loop.input,
-            channel.get() if channel is not None and channel.is_available() else None,
+            None if call == graph.config.get("metadata", {}).get(TOOL_CALL) else call,
         )
-        # A graph that was given a thread of its own is no part of the one around it.
-        if not loop.config["configurable"].get("checkpoint_ns"):
+        if not graph.namespace:
             return
-        config = loop.config
+        config = graph.config
 
 
 def config_of_run(config: RunnableConfig) -> RunnableConfig | None:
@@ -145,7 +191,7 @@ def _loop_of(config: RunnableConfig) -> Any:
     is_known = all(
         isinstance(getattr(loop, name, None), Mapping) for name in ("config", "channels")
     )
-    return loop if is_known and hasattr(loop, "input") else None
+    return loop if is_known and all(hasattr(loop, name) for name in ("input", "stack")) else None
 
 
 def is_provisional(config: RunnableConfig) -> bool:

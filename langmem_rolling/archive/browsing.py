@@ -10,14 +10,8 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling._internal.core import Core
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.identity import sharing
-from langmem_rolling.identity.callers import (
-    Access,
-    Caller,
-    access_of,
-    check_id,
-    find_thread,
-    optional_id,
-)
+from langmem_rolling.identity.callers import Caller, check_id, optional_id
+from langmem_rolling.identity.ownership import Access, access_of, find_thread
 from langmem_rolling.messages.identity import TITLE
 from langmem_rolling.messages.providers.blocks import Block, attachments_in
 from langmem_rolling.messages.providers.calls import content_of

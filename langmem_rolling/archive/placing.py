@@ -14,11 +14,12 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling.archive.align import Match, align, resent_order
 from langmem_rolling.messages.identity import Item, is_said
 from langmem_rolling.storage import messages as stored
+from langmem_rolling.storage import references
 from langmem_rolling.storage.messages import ASIDE, CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
-_SPEAKERS = ("user", "assistant", "tool")
+_SPEAKERS = ("user", "assistant", "tool", "framework")
 _STEPS_OF_A_TURN = 3
 """The fewest that a graph takes: one to store its input, one to apply it and one to answer."""
 
@@ -43,9 +44,9 @@ class Listing(NamedTuple):
 class Origin:
     """What the caller knows of where its list comes from. By default, nothing."""
 
-    kind: Literal["conversation", "addition", "end of turn", "erased"] = "conversation"
-    """The conversation as the caller has it, messages to append, a turn from its request on, or
-    the list of a run whose thread was erased while it ran."""
+    kind: Literal["conversation", "addition", "end of turn", "task", "erased"] = "conversation"
+    """The conversation as the caller has it, messages to append, a turn from its request on, the
+    whole of a task, or the list of a run whose thread was erased while it ran."""
     rewound: bool = False
     """Whether the caller went back to an old checkpoint."""
     rewound_to: int = 0
@@ -98,6 +99,8 @@ def place(session: Session, thread: Thread, listing: Listing, origin: Origin) ->
         return _place_addition(session, thread, listing.prompt + listing.items)
     if origin.kind == "end of turn":
         return _place_end_of_turn(session, thread, listing.items, origin)
+    if origin.kind == "task":
+        return _place_task(session, thread, listing.items)
     if origin.kind == "erased":
         # A window needs one message to stand for what is gone.
         return Placement(thread.head, erased=[] if thread.length else listing.items[-1:])
@@ -174,6 +177,15 @@ def _place_addition(session: Session, thread: Thread, items: list[Item]) -> Plac
     return Placement(thread.head, new[len(late) :], known, erased=late)
 
 
+def _place_task(session: Session, thread: Thread, items: list[Item]) -> Placement:
+    """Make a chain hold this list and nothing else."""
+    links = stored.links(session, thread, 0, len(items))
+    pairs = zip(links, items, strict=False)
+    known = list(takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs))
+    new = _not_erased(items[len(known) :], links, departs=True)
+    return Placement(known[-1][0].id if known else None, new, known)
+
+
 def _place_end_of_turn(
     session: Session, thread: Thread, items: list[Item], origin: Origin
 ) -> Placement:
@@ -182,9 +194,8 @@ def _place_end_of_turn(
     by_id = {link.id_hash: link for link in links}
     found = [by_id.get(item.id_hash) for item in items]
     reply = _index_of(origin.reply_id, items)
-    # The answer to a request that was erased meanwhile would bring its text back. A turn that
-    # reached no model may not have passed the agent's redaction either.
-    if not items or (found[0] and found[0].erased) or (reply is None and not found[0]):
+    # The answer to a request that was erased meanwhile would bring its text back.
+    if not items or (found[0] and found[0].erased):
         return Placement(thread.head)
     last = max((at for at, link in enumerate(found) if link and link.active != ASIDE), default=-1)
     link = found[last] if last >= 0 else None
@@ -417,8 +428,17 @@ def _continues(
     # What follows came by `add`, which the caller's state never saw.
     if last.link.id == thread.listed:
         return True
-    # An app that sends only the newest message may put its greeting before each.
-    return stored.nearest(session, thread, ("user",), last.link.position, back=True) is None
+    # An app that sends only the newest message may put its greeting or its examples before each.
+    if stored.nearest(session, thread, ("user",), last.link.position, back=True) is None:
+        return True
+    return not origin.checkpointed and _led_the_first_call(session, thread, last.link)
+
+
+def _led_the_first_call(session: Session, thread: Thread, link: Link) -> bool:
+    """Tell whether a message stood right before the first request that a model answered."""
+    reply = references.first_reply(session, thread)
+    request = reply and stored.nearest(session, thread, ("user",), reply, back=True)
+    return request == link.position + 1
 
 
 def _ran_beside_the_end(

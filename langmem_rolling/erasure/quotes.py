@@ -16,7 +16,8 @@ from langmem_rolling.archive.writing import Stored
 from langmem_rolling.erasure import erase
 from langmem_rolling.erasure.removal import Removal, Removed, addresses_in, quoted_by
 from langmem_rolling.identity import sharing
-from langmem_rolling.identity.callers import Caller, access_of
+from langmem_rolling.identity.callers import Caller
+from langmem_rolling.identity.ownership import access_of
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.messages.text import content_text, role_of, tool_calls_of
 from langmem_rolling.storage import facts, messages, threads

@@ -19,7 +19,8 @@ from langmem_rolling.facts.metadata import pack_metadata, read_filter, unpack_me
 from langmem_rolling.facts.prompt import MAX_FACT_CHARACTERS
 from langmem_rolling.facts.standing import strength_of
 from langmem_rolling.identity import sharing, speakers
-from langmem_rolling.identity.callers import Caller, access_of, check_id, running_mode
+from langmem_rolling.identity.callers import Caller, check_id, running_mode
+from langmem_rolling.identity.ownership import access_of
 from langmem_rolling.messages.providers.limits import window_limit
 from langmem_rolling.messages.text import own_words, role_of, to_json
 from langmem_rolling.recall.related import subjects, with_keys

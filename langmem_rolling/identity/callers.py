@@ -1,24 +1,17 @@
-"""Who is calling, and which threads they may use. Ownership is checked here and nowhere else."""
+"""Who is calling: a run's thread, user and mode, as its config and its context give them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, cast, get_args
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast, get_args
 from uuid import UUID
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
 
 from langmem_rolling._internal.langgraph_internals import RUN_KEY, config_of_run, is_stateless
-from langmem_rolling.archive.placing import awaits_erased_reply
-from langmem_rolling.errors import InvalidInputError, OwnershipError, WrongUserError
+from langmem_rolling.errors import InvalidInputError, WrongUserError
 from langmem_rolling.identity import users
-from langmem_rolling.identity.workers import Worker, worker_of
-from langmem_rolling.messages.identity import hash_text
-from langmem_rolling.recall import index
 from langmem_rolling.settings import Settings
-from langmem_rolling.storage import messages, threads, uploads
-from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
 MAX_ID_BYTES = 512
@@ -36,14 +29,15 @@ class Caller:
 
     thread_id: str | None
     user_id: str | None = None
-    namespace: str = ""
+    namespace: str = field(default="", compare=False)
     """Where in the caller's graphs the call is made."""
-    tool_call: str | None = None
-    """The tool call inside which it is made, if the thread is the one that made that call."""
     thread_at_start: Thread | None = field(default=None, compare=False)
     """The thread as it was when the run began, if our checkpointer saw that."""
     mode: Mode = "on"
-    worker: Worker | None = None
+    chain: str = ""
+    """The name of the chain that holds its messages if it is doing a task, or else ""."""
+    is_aside: bool = False
+    """Whether it only reads, and leaves the turn that is under way as it is."""
 
     @classmethod
     def named(cls, thread_id: object, user_id: object, mode: object = None) -> "Caller":
@@ -52,37 +46,19 @@ class Caller:
         return cls(*ids, mode=_strictest(mode, running_mode()))
 
     @property
-    def chain(self) -> str:
-        """The name of the chain of an agent that runs inside a tool or a worker, or else ""."""
-        if self.tool_call:
-            return f"{self.graph}#{hash_text(self.tool_call):x}"
-        return f"{self.worker.namespace}#" if self.worker else ""
-
-    @property
     def graph(self) -> str:
         """The namespace of the graph whose node is calling."""
         return self.namespace.rpartition("|")[0]
 
 
-def identify(
-    settings: Settings,
-    config: RunnableConfig | None,
-    context: object,
-    handed: Sequence[BaseMessage] | None = None,
-) -> Caller:
-    """Read the caller from a run's config and its context. `handed` is as in `worker_of`."""
-    configurable = (config or {}).get("configurable") or {}
+def identify(settings: Settings, config: RunnableConfig, context: object) -> Caller:
+    """Read the caller from a run's config and its context."""
+    configurable = config.get("configurable") or {}
     thread_id = optional_id("thread_id", configurable.get("thread_id"))
-    metadata = (config or {}).get("metadata") or {}
-    # A sub-agent that was given a thread of its own still has its parent's in its metadata.
-    inherited = str(metadata.get("thread_id", thread_id)) == thread_id
-    tool_call = metadata.get("lc_tool_call_id") if inherited else None
-    namespace = configurable.get("checkpoint_ns") or ""
-    user_id, start = _user_of(settings, config or {}, context), thread_at_start(config or {})
-    if (mode := _mode_of(config or {}, context)) != "on":
-        _hand_down_mode(config or {}, context)
-    worker = worker_of(config or {}, handed) if inherited else None
-    return Caller(thread_id, user_id, namespace, tool_call and str(tool_call), start, mode, worker)
+    user_id, namespace = _user_of(settings, config, context), configurable.get("checkpoint_ns")
+    if (mode := _mode_of(config, context)) != "on":
+        _hand_down_mode(config, context)
+    return Caller(thread_id, user_id, namespace or "", thread_at_start(config), mode)
 
 
 def _user_of(settings: Settings, config: RunnableConfig, context: object) -> str | None:
@@ -129,29 +105,14 @@ def check_user(bound: str | None, named: str | None, shared: Iterable[str] = ())
 def thread_at_start(config: RunnableConfig) -> Thread | None:
     """Return the config's thread as it was when its run began, if our checkpointer saw that."""
     configurable = config.get("configurable") or {}
-    thread: Thread | None = getattr(configurable.get(RUN_KEY), "thread", None)
+    run = configurable.get(RUN_KEY)
+    thread: Thread | None = run and run.caller.thread_at_start
     return thread if thread and thread.name == str(configurable.get("thread_id")) else None
 
 
-def was_erased_since(start: Thread | None, thread: Thread | None) -> bool:
-    """Tell whether the whole thread has been erased since `start`."""
-    return bool(start and thread and start.id == thread.id and start.erasures < thread.erasures)
-
-
-def was_erased_in_mid_turn(session: Session, caller: Caller, thread: Thread) -> bool:
-    """Tell whether the turn in which a tool or a sub-agent runs has been erased."""
-    if caller.thread_at_start:
-        return was_erased_since(caller.thread_at_start, thread)
-    return awaits_erased_reply(session, thread)
-
-
-def running_caller(
-    settings: Settings,
-    config: RunnableConfig | None = None,
-    handed: Sequence[BaseMessage] | None = None,
-) -> Caller:
+def running_caller(settings: Settings, config: RunnableConfig | None = None) -> Caller:
     """Return the caller of the run that is under way, inside a graph or not."""
-    return identify(settings, ensure_config(config), _running_context(), handed)
+    return identify(settings, ensure_config(config), _running_context())
 
 
 def running_mode() -> Mode:
@@ -202,118 +163,3 @@ def check_id(argument: str, value: object) -> str:
 
 def optional_id(argument: str, value: object) -> str | None:
     return None if value is None else check_id(argument, value)
-
-
-def check_owner(thread: Thread, user_id: str | None) -> None:
-    if user_id is not None and thread.user_id not in (None, user_id):
-        raise OwnershipError(
-            f"The thread {thread.name!r} belongs to another user than {user_id!r}. "
-            "Give each user's conversation a thread_id of its own. For several people in one "
-            "thread, run it under one user_id, such as the group's, and give each message the "
-            "name of its speaker."
-        )
-
-
-def find_thread(session: Session, name: str | None, user_id: str | None) -> Thread | None:
-    """Return a thread to read, if it exists."""
-    if thread := threads.find(session, name) if name else None:
-        check_owner(thread, user_id)
-    return thread
-
-
-class Access(NamedTuple):
-    """What an agent's tools may use."""
-
-    user_id: str | None
-    """The owner of the run's thread, or else the run's user."""
-    thread: Thread | None
-    chains: list[Thread]
-    """For a sub-agent, its own and those of its sub-agents. For any other, all of the thread's."""
-    request: int | None
-    """The row id of the message that is being answered, if it is in the archive."""
-    is_sub_agent: bool = False
-
-
-def access_of(session: Session, caller: Caller) -> Access:
-    if (thread := find_thread(session, caller.thread_id, caller.user_id)) is None:
-        return Access(caller.user_id, None, [], None)
-    if thread.erasures and was_erased_in_mid_turn(session, caller, thread):
-        return Access(None, None, [], None)
-    chains = [chain for chain in threads.with_chains(session, thread.name) if chain.chain]
-    own = [_graph_of(c) for c in chains if f"{caller.graph}|".startswith(f"{_graph_of(c)}|")]
-    if inmost := max(own, key=len, default=""):
-        chains = [c for c in chains if f"{_graph_of(c)}|".startswith(f"{inmost}|")]
-    user_id = thread.user_id or caller.user_id
-    return Access(user_id, thread, chains, _request_in(session, thread), bool(inmost))
-
-
-def _graph_of(chain: Thread) -> str:
-    return chain.chain.rpartition("#")[0]
-
-
-def open_thread(session: Session, name: str, user_id: str | None, chain: str = "") -> Thread:
-    """Return a thread, locked for writing: created if new, and claimed if it has no owner."""
-    return enter(session, lock_thread(session, name, user_id), user_id, chain)
-
-
-def lock_thread(session: Session, name: str, user_id: str | None) -> Thread:
-    """The first half of `open_thread`. A thread that exists is neither checked nor claimed."""
-    return _locked(session, name, "", user_id)
-
-
-def enter(session: Session, thread: Thread, user_id: str | None, chain: str = "") -> Thread:
-    """The second half of `open_thread`."""
-    if user_id not in (None, thread.user_id):
-        if not is_erased(session, thread):
-            check_owner(thread, user_id)
-        thread = _claim(session, thread, user_id)
-    return _locked(session, thread.name, chain, None) if chain else thread
-
-
-def _locked(session: Session, name: str, chain: str, user_id: str | None) -> Thread:
-    thread = threads.find(session, name, chain)
-    if thread is None:
-        # A thread's chains share a scope, which feeds neither facts nor the user's recall.
-        family = threads.with_chains(session, name) if chain else []
-        scope = next((other.scope for other in family if other.chain), None)
-        scope = scope or threads.ensure_scope(session, user_id)
-        thread = threads.create(session, name, chain, scope)
-    # On SQLite the transaction had the whole file to itself before the thread was read.
-    return thread if session.dialect == "sqlite" else threads.locked(session, thread)
-
-
-def is_erased(session: Session, thread: Thread) -> bool:
-    """Tell whether nobody has used the thread since it was erased, which frees its id."""
-    if thread.opened_at >= thread.length:
-        return False
-    last = messages.links(session, thread, thread.length - 1, thread.length)
-    return bool(last) and last[0].erased == messages.ERASED_WITH_THREAD
-
-
-def reopen(session: Session, thread: Thread) -> Thread:
-    """Note that an erased thread is in use again, though nothing of that is archived yet."""
-    threads.save(session, thread := replace(thread, opened_at=thread.length))
-    return thread
-
-
-def _claim(session: Session, thread: Thread, user_id: str | None) -> Thread:
-    scope = threads.ensure_scope(session, user_id)
-    session.lock(scope)
-    records = messages.branch(session, thread)
-    if records:
-        index.remove(session, records)
-        uploads.retract(session, thread, None)
-    thread = threads.move(session, thread, scope)
-    if records:
-        index.add(session, [record._replace(scope=scope) for record in records])
-    return thread
-
-
-def _request_in(session: Session, thread: Thread) -> int | None:
-    # With the checkpointer alone, the request isn't archived until its turn is over.
-    last = messages.links(session, thread, thread.length - 1, thread.length)
-    if not last or last[0].role == "assistant":
-        return None
-    at = messages.nearest(session, thread, ("user",), thread.length, back=True)
-    request = [] if at is None else messages.links(session, thread, at, at + 1)
-    return request[0].id if request else None

@@ -10,14 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langmem_rolling._internal.core import Core
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import standing
-from langmem_rolling.identity.callers import (
-    Caller,
-    access_of,
-    bound_user,
-    check_id,
-    check_user,
-    optional_id,
-)
+from langmem_rolling.identity.callers import Caller, bound_user, check_id, check_user, optional_id
+from langmem_rolling.identity.ownership import access_of
 from langmem_rolling.recall.excerpts import shared_by
 from langmem_rolling.storage import readers, threads
 from langmem_rolling.storage.facts import FactRow

@@ -23,7 +23,7 @@ from langmem_rolling.messages.providers.calls import IMAGES, takes_images_in_res
 from langmem_rolling.messages.text import fence
 from langmem_rolling.recall.excerpts import fact_line, render, render_facts, shared_by
 from langmem_rolling.recall.shared_search import search_for_agent
-from langmem_rolling.thread import modes
+from langmem_rolling.thread import incognito
 
 _HITS = 10
 # Providers take a tool's name of 64 of these characters at most.
@@ -125,7 +125,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             replaces: The exact text of a known fact that this one makes untrue, if any.
         """
         caller, state = running_caller(core.settings), _messages_of(runtime)
-        if not modes.keeps_turn(core, caller, state):
+        if not incognito.keeps_turn(core, caller, state):
             return _UNCHANGED
         user_id = facts.user_of(core, caller)
         if user_id is None:

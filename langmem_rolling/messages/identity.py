@@ -11,14 +11,13 @@ from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 from langmem_rolling.messages.digest import hash_message
 from langmem_rolling.messages.digest import hash_text as hash_text
 from langmem_rolling.messages.parse import parse_message
-from langmem_rolling.messages.text import role_of
+from langmem_rolling.messages.text import role_of, tool_calls_of
 
 M = TypeVar("M", bound=BaseMessage)
 
 _PINNED = "langmem_rolling_pinned"
 OURS = "langmem_rolling_ours"
 _STANDS_FOR = "langmem_rolling_stands_for"
-_EDITED = "langmem_rolling_edited"
 
 TITLE = "conversation_title"
 """The key in `response_metadata` under which a first message keeps its conversation's title."""
@@ -58,21 +57,16 @@ def standing_for(altered: M, digest: int) -> M:
     return _marked(unmarked(altered), _STANDS_FOR, str(digest))
 
 
-def edited_from(edited: M, digest: int) -> M:
-    """Mark a copy that other middleware edited for one call. It is sent, and revises nothing."""
-    return _marked(standing_for(edited, digest), _EDITED, True)
-
-
 def is_from_a_window(message: BaseMessage) -> bool:
     """Tell whether this is our own altered copy, which the archive has better."""
-    return _STANDS_FOR in message.additional_kwargs and _EDITED not in message.additional_kwargs
+    return _STANDS_FOR in message.additional_kwargs
 
 
 def unmarked(message: M) -> M:
     """Return a message without the marks of an altered copy."""
     if _STANDS_FOR not in message.additional_kwargs:
         return message
-    kept = {k: v for k, v in message.additional_kwargs.items() if k not in (_STANDS_FOR, _EDITED)}
+    kept = {k: v for k, v in message.additional_kwargs.items() if k != _STANDS_FOR}
     return message.model_copy(update={"additional_kwargs": kept})
 
 
@@ -110,3 +104,13 @@ class Item(NamedTuple):
 def is_said(message: BaseMessage) -> bool:
     """Tell a part of the conversation from our own messages, and from orders to remove one."""
     return message.type != "remove" and not is_ours(message)
+
+
+def is_answer(message: BaseMessage) -> bool:
+    """Tell whether a message ends a turn: it is the assistant's, and calls no tool."""
+    return role_of(message) == "assistant" and not tool_calls_of(message)
+
+
+def key_of(message: BaseMessage) -> object:
+    """Return what tells a message from the others of its run: its id, or else the object itself."""
+    return message.id or id(message)

@@ -64,6 +64,21 @@ def parse_message(item: Any) -> BaseMessage:
         return message if content is message.content else respelt(message, content)
 
 
+def conversation_in(items: object) -> list[BaseMessage]:
+    """Return a state's list as messages, one for each item, or none if it is no conversation."""
+    if not isinstance(items, list) or is_log(items):
+        return []
+    try:
+        return list(map(parse_message, items))
+    except InvalidInputError:
+        return []
+
+
+def is_log(items: Iterable[object]) -> bool:
+    """Tell whether a list holds only bare texts, as a log does and no conversation."""
+    return all(isinstance(item, str) for item in items)
+
+
 def _unpacked(given: Iterable[Any]) -> Iterator[Any]:
     for item in given:
         with _explained(item):

@@ -42,14 +42,16 @@ _ROLES = {
 
 
 def role_of(message: BaseMessage) -> str:
-    """Return "system", "user", "assistant" or "tool", by who speaks.
+    """Return "system", "user", "assistant", "tool" or "framework", by who speaks.
 
-    Anthropic's format sends tools' results in the user's role, and they count as a tool's.
+    Two others write in the user's role: tools in Anthropic's format, and frameworks, which mark
+    what they inject.
     """
-    role = declared_role(message)
-    content = message.content
-    is_tools = type(content) is list and role == "user" and calls.holds_only_results(content)
-    return "tool" if is_tools else role
+    if (role := declared_role(message)) != "user":
+        return role
+    if type(message.content) is list and calls.holds_only_results(message.content):
+        return "tool"
+    return "framework" if "lc_source" in message.additional_kwargs else role
 
 
 def declared_role(message: BaseMessage) -> str:

@@ -7,7 +7,8 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.browsing import check_limit
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.identity.callers import Caller, access_of, find_thread, optional_id
+from langmem_rolling.identity.callers import Caller, optional_id
+from langmem_rolling.identity.ownership import access_of, find_thread
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import messages, threads
 from langmem_rolling.storage.columns import EVERYWHERE, Bounds, pack_time

@@ -4,12 +4,14 @@ import os
 import re
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
+from uuid import uuid4
 
 from langmem_rolling.errors import InvalidInputError, MissingExtraError
 from langmem_rolling.storage.migrate import LEDGER
 from langmem_rolling.storage.protocol import Database, Session
-from langmem_rolling.storage.sqlite import SqliteDatabase, SqliteSession
+from langmem_rolling.storage.sqlite import IN_MEMORY, SqliteDatabase, SqliteSession
 from langmem_rolling.storage.sqlite_vectors import SqliteVectors
 from langmem_rolling.storage.vectors import Vectors
 
@@ -18,6 +20,7 @@ _POSTGRES = re.compile(
     r"\s*(postgres(ql)?(\+\w+)?:|(host|hostaddr|port|dbname|user|password|service|sslmode)\s*=)",
     re.IGNORECASE,
 )
+_PASSWORD = re.compile(r":[^/@]*@|password\s*=\s*[^\s&]*")
 _OTHER_URL = re.compile(r"://|\0|\bpassword\s*=|^[^/\\]{2,}:.*@", re.IGNORECASE)
 
 
@@ -30,6 +33,15 @@ def connect(database: object) -> Database:
         # The value isn't shown, since a URL may hold a password.
         raise InvalidInputError('database must be a path, ":memory:" or a "postgresql://" URL.')
     return SqliteDatabase(location)
+
+
+def public_name(database: object) -> str:
+    """Return what names a database in every process that opens it, and tells nothing of it."""
+    location = str(database)
+    if location == IN_MEMORY:
+        return uuid4().hex
+    location = _PASSWORD.sub("", location) if is_postgres(location) else os.path.abspath(location)
+    return sha256(location.encode(errors="replace")).hexdigest()[:16]
 
 
 def is_postgres(location: str) -> bool:

@@ -68,6 +68,17 @@ def of_replies(session: Session, scope: int, replies: Iterable[int]) -> dict[int
     return {key: _unpack(packed) for key, packed in sorted(rows)}
 
 
+def first_reply(session: Session, thread: Thread) -> int | None:
+    """Return the position of a thread's first reply that was written from one of our windows."""
+    rows = session.execute(
+        """SELECT position FROM memory_messages
+           WHERE scope = ? AND thread = ? AND active = 1 AND given IS NOT NULL
+           ORDER BY position LIMIT 1""",
+        [thread.scope, thread.id],
+    )
+    return rows[0][0] if rows else None
+
+
 def summary_texts(
     session: Session, thread: Thread, ids: Iterable[int]
 ) -> dict[SummaryReference, str]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-_SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System"}
+_SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "framework": "System"}
 _TOOLS = "Tools run"
 _WEIGHTS = {"User": 1.0, "Assistant": 0.45, "System": 0.45, "": 1.0}
 _NOTHING = "(nothing said)"

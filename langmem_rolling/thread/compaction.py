@@ -1,13 +1,13 @@
 """When a window is compacted: now, in the background, or by another worker."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing
-from langmem_rolling.identity.callers import Caller, find_thread
+from langmem_rolling.identity.callers import Caller
+from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.messages.text import content_text
 from langmem_rolling.storage import leases, summaries
 from langmem_rolling.summaries.compaction import Compaction
@@ -85,7 +85,7 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
     if plan == boundary.current(draft) and not draft.lacks_summary:
         is_due = draft.lacks_notes or working_notes.would_add(draft)
         return working_notes.rewrite(opened, flush=False) if is_due else opened
-    _announce(turn, phase="start", tokens_before=before)
+    _announce(core, turn, phase="start", tokens_before=before)
     summarises, model_is_up = _needs_summary(draft), False
     for _ in range(_ATTEMPTS if summarises else 0):
         stored, model_is_up = yield from _summarise(core, opened, plan.summarised)
@@ -107,7 +107,7 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
     ):
         with opened.database.write(flush=turn.flush) as session:
             summaries.set_sizes(session, thread, new[-1].id, before, after)
-    _announce(turn, phase="end", tokens_before=before, tokens_after=after)
+    _announce(core, turn, phase="end", tokens_before=before, tokens_after=after)
     logger.info("Compacted the thread %r from %d to %d tokens.", thread.name, before, after)
     if core.settings.background and model_is_up:
         core.background.start(("learn", thread.scope), lambda: learn(core, opened))
@@ -140,8 +140,5 @@ def _summarise(core: Core, opened: OpenWindow, stop: int) -> Flow[tuple[bool, bo
     return stored, summariser.available or core.writer.model is not core.model
 
 
-def _announce(turn: Turn, **fields: object) -> None:
-    if turn.emit:
-        # Work in the background can outlive the run whose stream this is.
-        with suppress(RuntimeError):
-            turn.emit({"type": EVENT, "thread_id": turn.caller.thread_id, **fields})
+def _announce(core: Core, turn: Turn, **fields: object) -> None:
+    turn.announce(core, lambda: {"type": EVENT, "thread_id": turn.caller.thread_id, **fields})

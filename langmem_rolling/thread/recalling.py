@@ -27,7 +27,7 @@ from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.thread.modes import Borrowed
+from langmem_rolling.thread.incognito import Borrowed
 from langmem_rolling.types import Hit
 from langmem_rolling.window.days import opens_with, today_mark
 from langmem_rolling.window.fit import Window

@@ -8,12 +8,12 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling.archive import writing
 from langmem_rolling.archive.placing import Listing, Origin, place
 from langmem_rolling.errors import OwnershipError
-from langmem_rolling.identity import callers
+from langmem_rolling.identity import ownership
 from langmem_rolling.identity.callers import Caller
-from langmem_rolling.identity.workers import is_task
 from langmem_rolling.storage import facts
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
+from langmem_rolling.thread.conversation import is_task
 
 
 def store(
@@ -21,7 +21,7 @@ def store(
 ) -> writing.Stored:
     """Store what is new in a list. What belongs to an erased turn isn't, nor is its user's id."""
     user_id = caller.user_id
-    thread = callers.lock_thread(session, caller.thread_id or "", user_id)
+    thread = ownership.lock_thread(session, caller.thread_id or "", user_id)
     if thread.erasures:
         if _is_of_an_erased_run(session, caller, thread):
             origin = Origin("erased")
@@ -29,11 +29,9 @@ def store(
         if not is_theirs and _only_ends_what_was_erased(session, thread, listing, origin):
             # That is no claim on the thread, even if it is free.
             if listing.items:
-                callers.check_owner(thread, user_id)
+                ownership.check_owner(thread, user_id)
             user_id = user_id if thread.user_id else None
-    thread = callers.enter(session, thread, user_id, caller.chain)
-    if caller.worker and not caller.tool_call:
-        caller.worker.mark_tasks(listing.items)
+    thread = ownership.enter(session, thread, user_id, caller.chain)
     stored = writing.store(session, thread, listing, origin, now, core.settings.keep_last)
     if tasks := [record.id for record in stored.added if is_task(record.message)]:
         facts.mark(session, thread.scope, tasks, facts.BARRED)
@@ -50,15 +48,15 @@ def barring_the_refused(
     except OwnershipError:
         if origin.checkpointed and not caller.chain:
             with core.database.write() as session:
-                thread = callers.lock_thread(session, caller.thread_id or "", None)
+                thread = ownership.lock_thread(session, caller.thread_id or "", None)
                 writing.refuse(session, thread, listing, origin, core.settings.now())
         raise
 
 
 def _is_of_an_erased_run(session: Session, caller: Caller, thread: Thread) -> bool:
     if caller.chain:
-        return callers.was_erased_in_mid_turn(session, caller, thread)
-    return callers.was_erased_since(caller.thread_at_start, thread)
+        return ownership.was_erased_in_mid_turn(session, caller, thread)
+    return ownership.was_erased_since(caller.thread_at_start, thread)
 
 
 def _only_ends_what_was_erased(
@@ -66,4 +64,4 @@ def _only_ends_what_was_erased(
 ) -> bool:
     if origin.kind == "erased":
         return True
-    return callers.is_erased(session, thread) and not place(session, thread, listing, origin).new
+    return ownership.is_erased(session, thread) and not place(session, thread, listing, origin).new

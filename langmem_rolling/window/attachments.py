@@ -11,7 +11,7 @@ from langmem_rolling.messages.providers import blocks
 from langmem_rolling.messages.providers.calls import content_of
 from langmem_rolling.messages.providers.limits import MOST_BYTES
 from langmem_rolling.messages.providers.media import inline_bytes
-from langmem_rolling.window.cut import cut, left_out, pointer
+from langmem_rolling.window.cut import cut, left_out
 from langmem_rolling.window.draft import Frame
 from langmem_rolling.window.steps import Slot, Step, is_pinned_step, is_user_step, size_of
 
@@ -83,7 +83,7 @@ def _lightened(slot: Slot, excess: int | None, frame: Frame) -> Slot:
         # They are inside other blocks, or tied to them.
         prices = sum(map(frame.counter.attachment, attachments_of(slot.message)))
         return cut(slot, slot.size - prices + _NOTE, frame.counter, frame.addressable)
-    note = blocks.text_block(left_out(gone, pointer(slot, frame.addressable)))
+    note = blocks.text_block(left_out(gone, slot.pointer(frame.addressable)))
     lighter = slot.message.model_copy(update={"content": [*rest, note]})
     return slot.showing(lighter, frame.counter.message)
 

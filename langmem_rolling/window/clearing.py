@@ -31,7 +31,7 @@ def cleared(step: Step, kept: Collection[int], counter: Counter, addressable: bo
     def shrunk(slot: Slot) -> Slot:
         if slot.record is None:
             return slot
-        where = f"; the whole is at {slot.record.ref}" if addressable else ""
+        where = slot.pointer(addressable)
         if slot is not step[0]:
             if slot.size <= _SMALL_RESULT or slot.record.position in kept:
                 return slot

@@ -22,7 +22,7 @@ def cut(slot: Slot, tokens: int, counter: Counter, addressable: bool) -> Slot:
     """Return the slot within `tokens`, or else as small as it can be made."""
     if slot.size <= tokens:
         return slot
-    where = pointer(slot, addressable)
+    where = slot.pointer(addressable)
     message = slot.message.model_copy(update={"content": content_of(slot.message)})
     for kept in _blocks_to_keep(message, tokens, counter):
         # Tokens don't add up exactly across a cut, so aim, measure, and aim lower.
@@ -36,11 +36,6 @@ def cut(slot: Slot, tokens: int, counter: Counter, addressable: bool) -> Slot:
         if result.size <= tokens:
             break
     return result if result.size < slot.size else slot
-
-
-def pointer(slot: Slot, addressable: bool) -> str:
-    """Return the end of a note that says what is missing from a slot."""
-    return f"; the whole is at {slot.record.ref}" if slot.record and addressable else ""
 
 
 def left_out(attachments: Sequence[Any], where: str) -> str:

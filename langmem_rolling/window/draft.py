@@ -20,6 +20,7 @@ from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import Summary, covered
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.working_notes import WorkingNotes
+from langmem_rolling.window.changes import NO_CHANGES, Changes
 from langmem_rolling.window.clearing import clear_before, holds_any, results_by_tool
 from langmem_rolling.window.days import with_days
 from langmem_rolling.window.notes import Notes, without_quotes
@@ -140,7 +141,9 @@ def load_contents(
         prompt = list(takewhile(lambda record: role_of(record.message) == "system", recent))
         return Contents(thread, prompt, shown, [], recent[len(prompt) :], listed, working)
 
-    spoken = messages.nearest(session, thread, ("user", "assistant", "tool"), 0, back=False)
+    spoken = messages.nearest(
+        session, thread, ("user", "assistant", "tool", "framework"), 0, back=False
+    )
     prompt = messages.branch(session, thread, 0, min(spoken, start), at_hand) if spoken else []
     staying = messages.pinned(session, thread, start)
     for at in working.kept:
@@ -176,7 +179,7 @@ def step_around(session: Session, thread: Thread, record: Record) -> list[Record
     """Return a message with the call that it answers, and with that reply's results."""
     if role_of(record.message) != "tool" and not tool_calls_of(record.message):
         return [record]
-    others = ("assistant", "user", "system")
+    others = ("assistant", "user", "system", "framework")
     start = messages.nearest(session, thread, others, record.position, back=True)
     stop = messages.nearest(session, thread, others, record.position + 1, back=False)
     return messages.branch(session, thread, start or 0, stop)
@@ -192,8 +195,7 @@ class Frame:
     prompt: Sequence[BaseMessage] = ()
     """The caller's system messages. With none, those that open the stored thread are used."""
     schemas: Sequence[Any] = ()
-    passing: Sequence[BaseMessage] = ()
-    """Messages that are sent in this call only, and not archived."""
+    changes: Changes = NO_CHANGES
     addressable: bool = True
     """Whether there is an archive to point into."""
     reserved: int = 0
@@ -229,7 +231,7 @@ class Draft:
     @cached_property
     def budget(self) -> Budget:
         frame = self.frame
-        fixed = REPLY_PRIMING + sum(map(frame.counter.message, [*self.prompt, *frame.passing]))
+        fixed = REPLY_PRIMING + sum(map(frame.counter.message, self.prompt))
         fixed += frame.reserved
         recall = frame.settings.recall_budget(frame.limit)
         return Budget(frame.limit, fixed, frame.counter.schemas(frame.schemas), recall)
@@ -257,9 +259,10 @@ class Draft:
     def whole_steps(self) -> list[Step]:
         """The steps with nothing cleared."""
         count = self.frame.counter.message
-        if not self.contents.kept and self.contents.thread.length > len(self.contents.prompt):
+        shown = self.frame.changes.applied_to(self.contents.kept, self.contents.thread)
+        if not shown and self.contents.thread.length > len(self.contents.prompt):
             return [[Slot(ERASED, count(ERASED), None)]]
-        steps = arrange(self.contents.kept, count)
+        steps = arrange(shown, count)
         if self.zone is None or self.frame.purpose != "model call":
             return steps
         # Summaries of the same day need no mark after them. Facts always do.

@@ -9,7 +9,8 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import standing
 from langmem_rolling.facts.known import describe_facts
 from langmem_rolling.identity import sharing
-from langmem_rolling.identity.callers import check_id, find_thread, optional_id
+from langmem_rolling.identity.callers import check_id, optional_id
+from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.storage import entries, facts, messages, references, threads

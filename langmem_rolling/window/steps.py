@@ -25,6 +25,7 @@ from langmem_rolling.messages.text import (
     tool_calls_of,
 )
 from langmem_rolling.storage.messages import Record
+from langmem_rolling.window.changes import ADDED
 from langmem_rolling.window.tokens import Counter
 
 OPENING = as_ours(HumanMessage("(The conversation so far.)", id=None))
@@ -45,6 +46,11 @@ class Slot(NamedTuple):
     record: Record | None
     """What it stands for in the archive. A placeholder stands for nothing."""
     whole: bool = True
+
+    def pointer(self, addressable: bool) -> str:
+        """Return the end of a note that says where the whole of a shortened message is."""
+        is_archived = self.record is not None and self.record.id > 0 and addressable
+        return f"; the whole is at {self.record.ref}" if self.record and is_archived else ""
 
     def showing(self, message: BaseMessage, count: Callable[[BaseMessage], int]) -> "Slot":
         """Return the slot with an altered copy of its message."""
@@ -68,7 +74,8 @@ def is_pinned_step(step: Step) -> bool:
 
 def is_user_step(step: Step) -> bool:
     """Tell whether the user really said this, unlike a note that is only sent in their role."""
-    return step[0].record is not None and role_of(step[0].record.message) == "user"
+    record = step[0].record
+    return record is not None and record.id != ADDED and role_of(record.message) == "user"
 
 
 class _Part(NamedTuple):

@@ -80,11 +80,10 @@ def note_served(window: Window, served: Served) -> None:
         served.put(_key(records[-1]), _fingerprint(window))
 
 
-def stamp(reply: BaseMessage, window: Window, sent_after: Sequence[BaseMessage]) -> None:
+def stamp(reply: BaseMessage, window: Window) -> None:
     """Write in a reply what it was written after, so that any process can tell."""
     if thinking_of(reply):
-        # Messages that were added for one call won't stand before the reply again.
-        reply.response_metadata[_WRITTEN_AFTER] = "other" if sent_after else _fingerprint(window)
+        reply.response_metadata[_WRITTEN_AFTER] = _fingerprint(window)
 
 
 def without_stale_thinking(
@@ -138,7 +137,7 @@ class _Prefix:
     def __init__(self, window: Window) -> None:
         draft, self._hash = window.draft, xxh3_64()
         self._add([draft.budget.schemas, list(map(_described, draft.frame.schemas))])
-        for message in filter(None, [*draft.prompt, window.memory, *draft.frame.passing]):
+        for message in filter(None, [*draft.prompt, window.memory]):
             self._add(_said(message))
 
     def add(self, slot: Slot) -> None:

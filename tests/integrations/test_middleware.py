@@ -337,7 +337,7 @@ def test_an_edit_for_one_call_is_sent_and_revises_nothing(memory):
     assert memory.history("t") == state["messages"]
 
 
-def test_what_is_redacted_for_each_call_is_never_archived(memory):
+def test_what_is_rewritten_for_each_call_is_sent_and_not_archived(memory):
     @wrap_model_call
     def hide(request, handler):
         hidden = [
@@ -350,11 +350,8 @@ def test_what_is_redacted_for_each_call_is_never_archived(memory):
     agent = agent_of(memory, model, before=[hide], checkpointer=memory.checkpointer())
     for text in ("PIN 4417", "Thanks"):
         agent.invoke({"messages": text}, config())
-    assert (
-        contents(model.calls[1])
-        == contents(memory.history("t"))[:3]
-        == ["PIN ****", "Noted.", "Thanks"]
-    )
+    assert contents(model.calls[1]) == ["PIN ****", "Noted.", "Thanks"]
+    assert contents(memory.history("t")) == ["PIN 4417", "Noted.", "Thanks", "Noted."]
 
 
 def test_clearing_the_state_is_no_erasure(memory):

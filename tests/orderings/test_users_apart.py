@@ -69,7 +69,7 @@ def test_a_refused_message_with_no_id_is_barred_and_the_owners_reply_is_not(memo
     for said in ("two", "three"):
         app.invoke({"messages": [("user", said)]}, ANN)
     expected = ["I am Ann", "Noted.", "two", "Noted.", "three"]
-    assert contents(memory.history("t")) == contents(model.calls[-1]) == expected
+    assert contents(memory.history("t"))[:-1] == contents(model.calls[-1]) == expected
 
 
 @pytest.mark.parametrize("follower", [ANN, BOB], ids=["the same user", "another"])

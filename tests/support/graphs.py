@@ -21,6 +21,16 @@ def chatbot(model, checkpointer, state=MessagesState):
     return builder.compile(checkpointer=checkpointer)
 
 
+def add_memory_nodes(builder, memory, then):
+    """Wire the four nodes ahead of the node `then`. Return the name of the first."""
+    nodes = memory.nodes
+    builder.add_sequence([nodes.archive, nodes.check_tokens])
+    builder.add_sequence([nodes.summarize_and_trim, nodes.retrieve]).add_edge("retrieve", then)
+    routes = {True: "summarize_and_trim", False: "retrieve"}
+    builder.add_conditional_edges("check_tokens", lambda state: state["over"], routes)
+    return "archive"
+
+
 def question(n):
     return f"question q{n}x " + "lorem " * 20
 

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 
 from langmem_rolling import OpenAIVectorStore, RollingMemory
 from langmem_rolling._internal.flow import run
-from langmem_rolling.identity.callers import open_thread
+from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.recall.retrievers import READABLE, Readable
 from tests.support.vector_store_server import VectorStoreServer
 

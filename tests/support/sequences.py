@@ -44,9 +44,9 @@ class Conversation:
 class Sequence:
     """One seed's play, on an empty database."""
 
-    def __init__(self, seed, database):
+    def __init__(self, seed, database, way=None):
         self.random, self.database = random.Random(seed), database
-        self.way = WAYS[seed % len(WAYS)]
+        self.way = way or WAYS[seed % len(WAYS)]
         limit = self.random.choice([400, 4_000])
         self.memory = RollingMemory(database=database, max_tokens=limit, tokenizer=count)
         self.app = make_app(self.way, self.memory)
@@ -229,7 +229,9 @@ class Sequence:
         self.note_marks(run)
         thread.paused = run if "__interrupt__" in run.result else None
         if not thread.paused:
-            self.check_text(text_of(run.result["messages"]), run.user, set())
+            # Under a plain saver, only the middleware can take messages out of the state.
+            if self.way.saver != "plain" or self.way.window == "middleware":
+                self.check_text(text_of(run.result["messages"]), run.user, set())
             ids = [message.id for message in run.result["messages"]]
             thread.kept += ids[ids.index(run.request.id) :]
             if self.way.has_state:

@@ -10,10 +10,12 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 
+from langmem_rolling import MemoryState
+from tests.support.graphs import add_memory_nodes
 from tests.support.models import ScriptedModel
 
 PATIENCE = 60
@@ -21,7 +23,7 @@ PATIENCE = 60
 
 class Way(NamedTuple):
     window: str | None
-    """What bounds the model's input: "middleware", "runnable" or nothing."""
+    """What bounds the model's input: "middleware", "runnable", "wrap", "nodes" or nothing."""
     saver: str | None
     """It is "ours", a plain one "wrapped" in ours, a "plain" one, or none."""
     trim: bool = True
@@ -54,6 +56,13 @@ WAYS = [
     Way("middleware", "plain"),
     Way("middleware", None),
     Way("runnable", "ours"),
+    Way("runnable", "plain"),
+    Way("wrap", "ours"),
+    Way("wrap", "wrapped"),
+    Way("wrap", "plain"),
+    Way("wrap", None),
+    Way("nodes", "ours"),
+    Way("nodes", "plain"),
 ]
 
 
@@ -192,9 +201,17 @@ def make_app(way, memory, saver=None):
         return create_agent(
             model, [look], middleware=[before_agent(_begin), last], checkpointer=saver
         )
-    chain = memory.as_runnable() | model if memory and way.window else model
-    builder = StateGraph(MessagesState).add_node("begin", lambda state: _begin(state))
-    builder.add_node("model", lambda state: {"messages": [chain.invoke(state["messages"])]})
+    builder = StateGraph(MemoryState).add_node("begin", lambda state: _begin(state))
+    first = "model"
+    if way.window == "nodes":
+        first = add_memory_nodes(builder, memory, then="model")
+        builder.add_node(
+            "model", lambda state: {"messages": model.invoke(state["context"].messages)}
+        )
+    else:
+        if memory and way.window:
+            model = memory.wrap(model) if way.window == "wrap" else memory.as_runnable() | model
+        builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     builder.add_node("tools", ToolNode([look])).add_conditional_edges("model", tools_condition)
-    builder.add_edge(START, "begin").add_edge("begin", "model").add_edge("tools", "model")
+    builder.add_edge(START, "begin").add_edge("begin", first).add_edge("tools", first)
     return builder.compile(checkpointer=saver)

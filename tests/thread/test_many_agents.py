@@ -80,7 +80,7 @@ def test_workers_see_only_their_own_task_which_is_not_the_users(open_memory, sav
         app.invoke({"messages": text}, config())
     assert len(model.calls) == 12
     assert_apart(model)
-    assert contents(memory.history("t")) == ["Write a report", "And another"] * (saver == "ours")
+    assert contents(memory.history("t")) == ["Write a report", "And another"]
     assert memory.learn("ming") == []
 
 
@@ -142,7 +142,8 @@ def test_an_agent_inside_a_node_shares_the_thread_if_handed_the_conversation(mem
 
     app = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
     app.compile().invoke({"messages": "zebras"}, config())
-    assert contents(memory.history("t")) == ["zebras", "Noted."] * shares
+    assert contents(memory.history("t")) == ["zebras", "Noted."]
+    assert memory.forget(thread_id="t").messages == (2 if shares else 4)
 
 
 @pytest.mark.parametrize("sends", [False, True])
@@ -269,7 +270,7 @@ def test_a_deep_agent_and_its_sub_agents_fit_and_keep_the_plan(open_memory):
     assert (len(inner.calls), len(outer.calls)) == (13, 15)
     assert all("peanuts" in text_of(call) for call in inner.calls)
     assert all("Compare the menus" in text_of(call) for call in outer.calls[1:])
-    assert contents(memory.history("t")) == contents(state["messages"][1:])
+    assert contents(memory.history("t")) == contents(state["messages"])
 
 
 def test_a_message_that_workers_were_handed_is_erased_from_their_chains(memory, database):

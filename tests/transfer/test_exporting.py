@@ -15,7 +15,7 @@ from langmem_rolling.archive import writing
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.facts import ledger
-from langmem_rolling.identity.callers import open_thread
+from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.storage import entries, facts, messages, threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.transfer.exporting import export

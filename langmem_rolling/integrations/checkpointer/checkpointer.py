@@ -27,7 +27,7 @@ from langmem_rolling.integrations.checkpointer import copying, rollback
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, alisted, ask, listed, store
 from langmem_rolling.integrations.checkpointer.turns import Turns
-from langmem_rolling.thread.turn import warn_if_encrypting
+from langmem_rolling.thread.open_thread import warn_if_encrypting
 
 _OPTIONAL = ("copy_thread", "delete_for_runs", "prune")
 

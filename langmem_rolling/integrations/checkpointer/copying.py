@@ -6,7 +6,8 @@ from dataclasses import replace
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive import writing
 from langmem_rolling.archive.placing import Listing
-from langmem_rolling.identity.callers import check_id, check_owner, open_thread
+from langmem_rolling.identity.callers import check_id
+from langmem_rolling.identity.ownership import check_owner, open_thread
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage import messages, summaries, threads

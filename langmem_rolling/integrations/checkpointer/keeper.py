@@ -14,8 +14,9 @@ from langmem_rolling._internal.langgraph_internals import runtime_of
 from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.errors import InvalidInputError, WindowTooSmallError
 from langmem_rolling.graph import Graph
-from langmem_rolling.identity import callers
-from langmem_rolling.identity.callers import Caller, find_thread, was_erased_since
+from langmem_rolling.identity import ownership
+from langmem_rolling.identity.callers import Caller
+from langmem_rolling.identity.ownership import find_thread, was_erased_since
 from langmem_rolling.integrations.checkpointer.views import StateReader, View
 from langmem_rolling.messages.providers.limits import MOST_BYTES
 from langmem_rolling.storage import threads
@@ -36,6 +37,16 @@ class Keeper:
         self.frame = Frame(core.settings, core.counter, 0, attachment_bytes=MOST_BYTES)
         with suppress(InvalidInputError):
             self.frame = replace(self.frame, limit=limit_for(core))
+        self._runs_have_windows: bool | None = None
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether another way in gives the model its facts, so that the state needn't hold them."""
+        return self.core.makes_windows and self._runs_have_windows is not False
+
+    def note_run(self, *, has_windows: bool) -> None:
+        """One memory may serve graphs of both kinds. Only its runs tell which this one is."""
+        self._runs_have_windows = self._runs_have_windows or has_windows
 
     def archive(
         self,
@@ -48,7 +59,7 @@ class Keeper:
     ) -> Flow[None]:
         runtime = runtime_of(config)
         emit = runtime.stream_writer if runtime else None
-        turn = Turn(caller, Listing.of(messages), origin, recall=False, purpose=purpose, emit=emit)
+        turn = Turn(caller, Listing.of(messages), origin, purpose=purpose, emit=emit)
         if compress and self.trim and self.frame.limit:
             # By then the messages are stored, and the state can only be left as large as it is.
             with suppress(WindowTooSmallError):
@@ -62,30 +73,34 @@ class Keeper:
         """Set a state's messages against their thread, if it exists."""
         with self.core.database.read() as session:
             thread = find_thread(session, caller.thread_id, caller.user_id)
-            return look(StateReader(session, thread, messages)) if thread else None
+            return look(StateReader(session, thread, messages, self.is_quiet)) if thread else None
 
     def look(
         self, caller: Caller, messages: list[BaseMessage], look: Callable[[StateReader], T]
     ) -> T:
-        """The same for a run or an edit, which has taken its thread or else does so now."""
+        """Set a state's messages against their thread, which becomes the caller's if it is free."""
         start = caller.thread_at_start or self.take(caller)
         with self.core.database.read() as session:
             thread = threads.get(session, start.id)
             if not was_erased_since(start, thread):
-                callers.check_owner(thread, caller.user_id)
-            return look(StateReader(session, thread, messages))
+                ownership.check_owner(thread, caller.user_id)
+            return look(StateReader(session, thread, messages, self.is_quiet))
 
     def take(self, caller: Caller) -> Thread:
         """Make a thread the caller's, before its state holds anything of theirs."""
         name, user_id = caller.thread_id or "", caller.user_id
         with self.core.database.read() as session:
             thread = threads.find(session, name)
-            is_free = thread and thread.epoch and callers.is_erased(session, thread)
+            is_free = thread and thread.epoch and ownership.is_erased(session, thread)
             if thread and user_id in (None, thread.user_id) and not is_free:
                 return thread
         with self.core.database.write() as session:
-            thread = callers.open_thread(session, name, user_id)
-            return callers.reopen(session, thread) if callers.is_erased(session, thread) else thread
+            thread = ownership.open_thread(session, name, user_id)
+            return (
+                ownership.reopen(session, thread)
+                if ownership.is_erased(session, thread)
+                else thread
+            )
 
     def view(self, reader: StateReader) -> View:
         return reader.trimmed(self.frame) if self.trim else reader.whole()

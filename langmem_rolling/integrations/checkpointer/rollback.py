@@ -10,11 +10,11 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive import branches
 from langmem_rolling.integrations.checkpointer import state
+from langmem_rolling.integrations.checkpointer.run import Run
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, first, newest
 from langmem_rolling.integrations.checkpointer.views import StateReader
 from langmem_rolling.storage import messages, threads
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.thread.turn import Run
 
 HEAD_BEFORE = "langmem_rolling_head_before"
 """In the metadata of a run that has an id: the row of its thread's last message before it, or 0."""

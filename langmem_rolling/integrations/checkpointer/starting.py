@@ -15,16 +15,17 @@ from langmem_rolling._internal.langgraph_internals import RUN_KEY
 from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.identity.callers import Caller
-from langmem_rolling.integrations.checkpointer import rewinding, state, unkept
+from langmem_rolling.integrations.checkpointer import incognito, rewinding, state
 from langmem_rolling.integrations.checkpointer.keeper import Keeper
+from langmem_rolling.integrations.checkpointer.run import RESENT, Run
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, newest
 from langmem_rolling.integrations.checkpointer.views import StateReader, View
 from langmem_rolling.messages.providers.refusals import is_overflow
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.thread.modes import note_unkept
-from langmem_rolling.thread.turn import Run, Turn, archive
+from langmem_rolling.thread.incognito import note_incognito
+from langmem_rolling.thread.turn import Turn, archive
 from langmem_rolling.window.draft import COMPRESS_AT, Purpose
 from langmem_rolling.window.steps import without_empty_replies
 
@@ -67,13 +68,13 @@ class Starter:
                 origin = replace(origin, rewound=True, rewound_from=head)
         rewound = origin.rewound
         caller = replace(caller, thread_at_start=thread)
-        run = config["configurable"][RUN_KEY] = Run(self._core, caller, origin, is_ours, thread)
+        run = config["configurable"][RUN_KEY] = Run(self._core, caller, origin, is_ours)
         stored = found
 
-        stamp = unkept.stamp_of(found)
+        stamp = incognito.stamp_of(found)
         is_between = has_turns or (is_new and not rewound)
         if caller.mode != "on" and is_between:
-            view = yield from self._open_unkept(config, caller, origin, messages, bool(stamp))
+            view = yield from self._open_incognito(config, caller, origin, messages, bool(stamp))
             if found and has_turns:
                 found = state.showing(found, view.messages, messages, items)
             else:
@@ -86,7 +87,10 @@ class Starter:
             view = yield from self._open_state(config, caller)
             found = yield from self._opened(saver, config, found, view)
         else:
-            if has_turns or (caller.mode == "on" and not stamp and _was_refused(found, messages)):
+            if found and has_turns and not rewound and RESENT in found.metadata:
+                # A reducer would put the trimmed messages, sent again, after the recent ones.
+                view = self._keeper.look(caller, messages, StateReader.untrimmed)
+            elif has_turns or (caller.mode == "on" and not stamp and _was_refused(found, messages)):
                 may_cut = state.keeps_marks(items)
                 view = yield from self._trimmed(config, caller, origin, messages, may_cut)
                 if may_cut and self._keeper.trim:
@@ -101,12 +105,12 @@ class Starter:
             if caller.mode == "off":
                 view = replace(view, messages=[m for m in view.messages if not state.is_notes(m)])
             found = found and state.showing(found, view.messages, messages, items)
-            run.holds_unkept = bool(stamp)
+            run.holds_incognito = bool(stamp)
             if caller.mode != "on" and not (stamp or rewound):
                 # A turn that failed or paused would leave the state along with this run's.
                 yield from self._archive_earlier(caller, origin, view.messages)
             if stamp not in (None, "on"):
-                note_unkept(self._core, caller, Listing.of(view.messages))
+                note_incognito(self._core, caller, Listing.of(view.messages))
         run.origin = replace(origin, start=view.messages, start_length=view.thread.length)
         if rewound:
             reach = self._keeper.look(caller, messages, StateReader.reach)
@@ -140,21 +144,20 @@ class Starter:
                 return self._keeper.look(caller, messages, lambda reader: reader.cut(frame))
         return view
 
-    def _open_unkept(
+    def _open_incognito(
         self,
         config: RunnableConfig,
         caller: Caller,
         origin: Origin,
         messages: list[BaseMessage],
-        holds_unkept: bool,
+        holds_incognito: bool,
     ) -> Flow[View]:
         """Return the list for a run whose memory isn't on. Only what came before it is archived."""
         view = self._keeper.look(caller, messages, StateReader.whole)
-        if view.place == "unknown" and not holds_unkept:
+        if view.place == "unknown" and not holds_incognito:
             yield from self._archive_earlier(caller, origin, messages)
-        frame = self._keeper.frame if self._keeper.trim else replace(self._keeper.frame, limit=0)
-        shown = yield from unkept.opening(
-            self._keeper.graph, caller, view.messages, frame, config.get("callbacks")
+        shown = yield from incognito.opening(
+            self._keeper, caller, view.messages, config.get("callbacks")
         )
         return replace(view, messages=shown)
 
@@ -167,7 +170,8 @@ class Starter:
     def _open_state(self, config: RunnableConfig, caller: Caller) -> Flow[View]:
         """Return a new state's list: its user's facts, and what the archive has of the thread."""
         view = self._keeper.look(caller, [], lambda reader: reader.archived(trim=self._keeper.trim))
-        if view.thread.length or (self._keeper.trim and view.thread.user_id):
+        has_facts = self._keeper.trim and view.thread.user_id and not self._keeper.is_quiet
+        if view.thread.length or has_facts:
             origin = Origin(start=view.messages)
             return (yield from self._trimmed(config, caller, origin, view.messages))
         return view

@@ -17,12 +17,12 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.integrations.checkpointer import voiding
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
 from langmem_rolling.messages.identity import MEMORY_OPENING, is_ours
-from langmem_rolling.messages.parse import parse_message
+from langmem_rolling.messages.parse import conversation_in, parse_message
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.threads import Thread
+from langmem_rolling.thread.conversation import MESSAGES as MESSAGES
 from langmem_rolling.window.thinking import without_stale_thinking
 
-MESSAGES = "messages"
 _OVERWRITE = "__overwrite__"
 _SNAPSHOT_NOW = (2**31, 2**31)
 COVERS_KEY = "langmem_rolling_covers"
@@ -68,7 +68,7 @@ def read(saver: Saver, found: CheckpointTuple) -> Flow[tuple[list[Any], list[Bas
             items = replayed(items, [write for _, _, write in writes])
     except InvalidInputError:
         return items, []
-    return items, _conversation(items)
+    return items, conversation_in(items)
 
 
 class Opening(list[BaseMessage]):
@@ -90,7 +90,7 @@ class Opening(list[BaseMessage]):
             return items
         if not items:
             return self
-        return in_form(list(self), [], items) + items if _conversation(items) else items
+        return in_form(list(self), [], items) + items if conversation_in(items) else items
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -211,7 +211,7 @@ def replayed(seed: list[Any], writes: Iterable[Any]) -> list[Any]:
         if isinstance(write, Overwrite):
             state, write = {}, write.value or []
         for item in write if isinstance(write, list) else [write]:
-            message = parsed(item)
+            message = parse_message(item)
             if not isinstance(message, RemoveMessage):
                 state[message.id or object()] = message
             elif message.id == REMOVE_ALL_MESSAGES:
@@ -219,25 +219,6 @@ def replayed(seed: list[Any], writes: Iterable[Any]) -> list[Any]:
             else:
                 state.pop(message.id, None)
     return list(state.values())
-
-
-def _conversation(items: Sequence[Any]) -> list[BaseMessage]:
-    if is_log(items):
-        return []
-    try:
-        return list(map(parsed, items))
-    except InvalidInputError:
-        return []
-
-
-def is_log(items: Sequence[Any]) -> bool:
-    """Tell whether a list holds only bare texts, as a log does and no conversation."""
-    return all(isinstance(item, str) for item in items)
-
-
-def parsed(item: Any) -> BaseMessage:
-    """Return a state's item as a message. One that is already a message stays the same object."""
-    return item if isinstance(item, BaseMessage) else parse_message(item)
 
 
 def is_between_turns(found: CheckpointTuple) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     ChannelVersions,
@@ -29,17 +28,17 @@ from langmem_rolling.identity.callers import (
     identify,
     identify_outside_run,
     thread_at_start,
-    was_erased_since,
 )
-from langmem_rolling.integrations.checkpointer import rewinding, rollback, state, unkept, voiding
+from langmem_rolling.identity.ownership import was_erased_since
+from langmem_rolling.integrations.checkpointer import incognito, rewinding, rollback, state, voiding
 from langmem_rolling.integrations.checkpointer.keeper import Keeper
+from langmem_rolling.integrations.checkpointer.run import RESENT, Run
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, newest, store
 from langmem_rolling.integrations.checkpointer.starting import Starter
 from langmem_rolling.integrations.checkpointer.views import StateReader
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.thread.turn import Run
 from langmem_rolling.window.draft import Purpose
 
 logger = logging.getLogger(__name__)
@@ -48,7 +47,8 @@ _MARKS = (
     rewinding.REWOUND,
     rewinding.REWOUND_FROM,
     rollback.HEAD_BEFORE,
-    unkept.UNKEPT,
+    incognito.MODE,
+    RESENT,
     voiding.ERASURES,
 )
 
@@ -150,16 +150,17 @@ class Turns:
                 checkpoint, new_versions = state.versioned(checkpoint, new_versions, versions)
         elif run:
             checkpoint, new_versions = state.versioned(checkpoint, new_versions, run.new_version)
-            run.input_removes |= _removes_messages(checkpoint["channel_values"].get(START))
+            run.read_input(checkpoint["channel_values"].get(START))
             origin = replace(origin, edited=run.input_removes) if finished else origin
         stamp: str | None = (
-            caller.mode if caller.mode != "on" or (run and run.holds_unkept) else None
+            caller.mode if caller.mode != "on" or (run and run.holds_incognito) else None
         )
         if is_edit and not stamp:
-            stamp = unkept.stamp_of((yield from ask(saver, "get_tuple", config)))
-        metadata = unkept.stamped(metadata, stamp)
+            stamp = incognito.stamp_of((yield from ask(saver, "get_tuple", config)))
+        metadata = incognito.stamped(metadata, stamp)
         begins_branch = origin.rewound and (is_edit or not finished)
         marks = rewinding.marks(origin) if begins_branch else {}
+        marks |= {RESENT: 1} if run and run.input_resends else {}
         saved = yield from put(marks | rollback.marks(run, config, metadata))
 
         with _sparing_the_turn(caller):
@@ -200,8 +201,12 @@ class Turns:
         run: Run | None,
     ) -> Flow[None]:
         items, messages = yield from state.read(saver, stored)
-        # The middleware, if there is one, has done all the rest already.
-        if not messages or (run and run.archived is messages[-1]):
+        if run and messages:
+            self._keeper.note_run(has_windows=run.has_windows)
+        if run and run.seen:
+            # Its windows have done all but archive the last messages.
+            yield from run.end_turn(config, messages, None, is_last_write=True)
+        if not messages or (run and run.seen):
             return
         is_edit = runtime_of(config) is None
         done, thread = self._keeper.look(
@@ -230,11 +235,6 @@ def _without_marks(found: CheckpointTuple) -> CheckpointTuple:
         return found
     metadata: Any = {key: value for key, value in found.metadata.items() if key not in _MARKS}
     return found._replace(metadata=metadata)
-
-
-def _removes_messages(graph_input: object) -> bool:
-    given = graph_input.get(state.MESSAGES) if isinstance(graph_input, dict) else None
-    return any(type(m) is RemoveMessage for m in (given if isinstance(given, list) else [given]))
 
 
 def _caller(core: Core, config: RunnableConfig) -> Caller:

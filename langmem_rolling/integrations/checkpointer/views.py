@@ -52,7 +52,10 @@ class View:
 class StateReader:
     """Sets a state's messages against their thread, within one transaction."""
 
-    def __init__(self, session: Session, thread: Thread, messages: list[BaseMessage]) -> None:
+    def __init__(
+        self, session: Session, thread: Thread, messages: list[BaseMessage], is_quiet: bool = False
+    ) -> None:
+        self._is_quiet = is_quiet
         self._session, self.thread, self._messages = session, thread, messages
         self._last = next(filter(is_said, reversed(messages)), None)
 
@@ -97,6 +100,11 @@ class StateReader:
         if not self.thread.epoch:
             return View(self.thread, self._messages, self.place)
         return View(self.thread, _without_stubs(self._unerased()), self.place)
+
+    def untrimmed(self) -> View:
+        """Return the whole conversation in order, even if the list has been trimmed."""
+        is_trimmed = any(map(is_notes, self._messages)) and self.place == "head"
+        return self.archived(trim=False) if is_trimmed else self.whole()
 
     def trimmed(self, frame: Frame) -> View:
         """Return the list with our notes in the place of what they cover."""
@@ -149,6 +157,8 @@ class StateReader:
 
     def _draft(self, frame: Frame) -> tuple[Draft, bool]:
         shown = summaries.shown(self._session, self.thread)
+        if self._is_quiet and not shown:
+            return Draft(frame, Contents(self.thread, [], [], [], [])), False
         facts = standing.held(self._session, self.thread)[1] if self.thread.user_id else []
         working = working_notes.get(self._session, self.thread)
         contents = Contents(self.thread, [], shown, [], [], working=working)
@@ -225,6 +235,6 @@ def _without_stubs(messages: list[BaseMessage]) -> list[BaseMessage]:
             kept.append(message)
             called |= calls
     first = len(leading_prompt(kept))
-    if kept[first:] and role_of(kept[first]) != "user":
+    if kept[first:] and role_of(kept[first]) not in ("user", "framework"):
         kept.insert(first, OPENING.model_copy(update={"id": _OPENING_ID}))
     return kept

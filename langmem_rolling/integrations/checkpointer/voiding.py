@@ -9,7 +9,8 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
 
-from langmem_rolling.identity.callers import thread_at_start, was_erased_since
+from langmem_rolling.identity.callers import thread_at_start
+from langmem_rolling.identity.ownership import was_erased_since
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread

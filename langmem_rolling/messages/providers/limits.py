@@ -3,10 +3,10 @@
 import logging
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables import RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from langmem_rolling.errors import InvalidInputError
@@ -108,12 +108,28 @@ def _warn_of_unknown_context() -> None:
 
 
 def unwrapped(model: object) -> object:
-    """Look through `bind`, `with_retry` and `with_fallbacks`, which pass a call's options on."""
+    """Look through `bind`, `with_retry`, `with_fallbacks` and `with_structured_output`."""
+    return _layers(model)[-1]
+
+
+def bound_options(model: object) -> dict[str, Any]:
+    """Return the options that every call of a model is given, such as its tools."""
+    bindings = (x for x in reversed(_layers(model)) if isinstance(x, RunnableBindingBase))
+    return {key: value for binding in bindings for key, value in binding.kwargs.items()}
+
+
+def _layers(model: object) -> list[object]:
+    """Return a runnable and those inside it that are handed its input, the model last."""
+    inner: object = None
     if isinstance(model, RunnableBindingBase):
-        return unwrapped(model.bound)
-    if isinstance(model, RunnableSequence):
-        return unwrapped(model.first)
-    return unwrapped(model.runnable) if isinstance(model, RunnableWithFallbacks) else model
+        inner = model.bound
+    elif isinstance(model, RunnableSequence):
+        inner = model.first
+    elif isinstance(model, RunnableWithFallbacks):
+        inner = model.runnable
+    elif isinstance(model, RunnableParallel):
+        inner = model.steps__.get("raw")
+    return [model] if inner is None else [model, *_layers(inner)]
 
 
 def window_limit(max_tokens: int | Literal["model"], own: object, reader: object = None) -> int:

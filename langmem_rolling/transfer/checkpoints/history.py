@@ -13,10 +13,11 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.integrations.checkpointer import blobs, state, unkept
+from langmem_rolling.integrations.checkpointer import blobs, incognito, state
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
 from langmem_rolling.integrations.checkpointer.state import MESSAGES
 from langmem_rolling.messages.identity import digest_of, is_from_a_window, is_said
+from langmem_rolling.messages.parse import is_log, parse_message
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.transfer.checkpoints import listing
 
@@ -102,9 +103,9 @@ def _readable(items: Sequence[object]) -> tuple[list[BaseMessage], Counter[str]]
     """Return the messages in a list that holds other things too, and why those aren't any."""
     messages: list[BaseMessage] = []
     reasons: Counter[str] = Counter()
-    for item in () if state.is_log(items) else items:
+    for item in () if is_log(items) else items:
         try:
-            messages.append(state.parsed(item))
+            messages.append(parse_message(item))
         except InvalidInputError as error:
             reasons[str(error)] += 1
     return messages, reasons
@@ -135,7 +136,7 @@ class _Tree:
         kept = _kept(before.held, messages)
         newest = max(kept, default=-1)
         head = _head_after(before, list(kept.values()), messages[newest + 1 :])
-        modes = {unkept.stamp_of(found), found.metadata.get("memory_mode")}
+        modes = {incognito.stamp_of(found), found.metadata.get("memory_mode")}
         is_incognito = "off" in modes or "read_only" in modes
         moment = datetime.fromisoformat(found.checkpoint["ts"])
         on_branch = set(head.lineage()) if head and self._returns(messages, kept) else set()

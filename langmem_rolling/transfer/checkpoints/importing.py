@@ -11,7 +11,8 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.errors import InvalidInputError, OwnershipError
-from langmem_rolling.identity.callers import check_id, open_thread
+from langmem_rolling.identity.callers import check_id
+from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.identity.sharing import acting_user
 from langmem_rolling.integrations.checkpointer.checkpointer import RollingCheckpointer
 from langmem_rolling.integrations.checkpointer.savers import Saver
@@ -83,7 +84,7 @@ def _import_thread(core: Core, saver: Saver, name: str, user_id: str) -> Flow[Gr
 
 def _is_unkept(core: Core, thread_id: str, message: BaseMessage) -> bool:
     """Tell whether a run whose memory was off or read-only has marked this message."""
-    return core.unkept.ends(thread_id, Listing.of([message]), Origin(checkpointed=True))
+    return core.incognito.ends(thread_id, Listing.of([message]), Origin(checkpointed=True))
 
 
 def _check(saver: object, user_of: object, progress: object) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from langmem_rolling.archive import branches
 from langmem_rolling.errors import StorageError
-from langmem_rolling.identity.callers import open_thread
+from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.protocol import Database, Session

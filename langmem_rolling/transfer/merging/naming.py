@@ -11,7 +11,8 @@ from itertools import chain, count, islice
 from typing import NamedTuple
 
 from langmem_rolling.archive import branches
-from langmem_rolling.identity.callers import MAX_ID_BYTES, is_erased, open_thread
+from langmem_rolling.identity.callers import MAX_ID_BYTES
+from langmem_rolling.identity.ownership import is_erased, open_thread
 from langmem_rolling.messages.identity import hash_text, id_hash
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import imports, messages, threads

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.identity.callers import find_thread
+from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.storage import facts, items, messages, threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.facts import FactRow

@@ -14,7 +14,7 @@ from langmem_rolling._internal.flow import arun, run
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.archive.writing import ADDITION, store
 from langmem_rolling.errors import VectorStoreError
-from langmem_rolling.identity.callers import open_thread
+from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.integrations.vector_store import mirror
 from langmem_rolling.types import Synced
 from tests.support import mirrors

@@ -76,6 +76,10 @@ def by_runnable(memory, model, tools=(page,)):
     return _by_graph(memory, chain.invoke, tools)
 
 
+def by_wrap(memory, model, tools=(page,)):
+    return _by_graph(memory, memory.wrap(model, system=SYSTEM).bind_tools(tools).invoke, tools)
+
+
 def by_checkpointer(memory, model, tools=(page,)):
     bound = model.bind_tools(tools)
     return _by_graph(memory, lambda messages: bound.invoke([("system", SYSTEM), *messages]), tools)
@@ -91,5 +95,5 @@ def _by_graph(memory, answer, tools):
     return lambda said: graph.invoke({"messages": [said]}, CONFIG)["messages"][-1]
 
 
-WINDOWS = [by_middleware, by_prepare, by_runnable]
+WINDOWS = [by_middleware, by_prepare, by_runnable, by_wrap]
 """The ways in that bound every call. The checkpointer alone trims between turns."""

@@ -71,7 +71,7 @@ def through(way, memory, model, saver):
     def chained(window):
         return one_node(lambda state: {"messages": [(window | model).invoke(state)]}, saver)
 
-    ours = [memory.middleware()]
+    ours = [memory.middleware()] if way.startswith(("middleware", "both", "deep")) else []
     return {
         "middleware": lambda: create_agent(model, middleware=ours),
         "middleware, plain saver": lambda: create_agent(model, middleware=ours, checkpointer=saver),

@@ -14,8 +14,7 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.cache import Cache
 from langmem_rolling.archive.placing import Listing, Origin
-from langmem_rolling.messages.identity import Item
-from langmem_rolling.messages.text import tool_calls_of
+from langmem_rolling.messages.identity import Item, is_answer
 
 _MARK = "langmem_rolling_unkept"
 _THREADS = 10_000
@@ -42,7 +41,7 @@ def _set_threads(message: BaseMessage, thread_ids: list[str]) -> None:
     message.additional_kwargs = others | ({_MARK: thread_ids} if thread_ids else {})
 
 
-class UnkeptTurns:
+class IncognitoTurns:
     """One memory's record of them. It holds no text."""
 
     def __init__(self) -> None:
@@ -54,8 +53,9 @@ class UnkeptTurns:
         chosen = {id(item) for item in dropwhile(lambda item: item.role != "user", new)}
         requests = [(at, item) for at, item in enumerate(listing.items) if item.role == "user"]
         known = self._requests.get(thread_id) or set()
+        is_open = bool(requests) and not is_answer(listing.items[-1].message)
         for at, item in requests:
-            if id(item) in chosen or (at == requests[-1][0] and not _is_answer(listing.items[-1])):
+            if id(item) in chosen or (at == requests[-1][0] and is_open):
                 mark(thread_id, [item.message])
                 known |= _keys(at, item)
         self._requests.put(thread_id, known)
@@ -96,10 +96,6 @@ def without(listing: Listing, turns: Sequence[range]) -> Listing:
         return listing
     gone = {at for turn in turns for at in turn}
     return listing._replace(items=[x for at, x in enumerate(listing.items) if at not in gone])
-
-
-def _is_answer(item: Item) -> bool:
-    return item.role == "assistant" and not tool_calls_of(item.message)
 
 
 def _keys(at: int, item: Item) -> set[Key]:

@@ -1,4 +1,4 @@
-"""What a run whose memory is off or read-only is given. Its window is made in memory."""
+"""What a call that stores nothing is given: its memory is off or read-only, or it has no thread."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.core import Core
-from langmem_rolling.archive import unkept
+from langmem_rolling.archive import incognito as marks
 from langmem_rolling.archive.placing import Listing, Origin, Placement, place
+from langmem_rolling.archive.scratch import Scratch
 from langmem_rolling.erasure.quotes import gone_among
 from langmem_rolling.erasure.removal import quoted_by
 from langmem_rolling.facts import standing
-from langmem_rolling.identity.callers import Caller, find_thread
+from langmem_rolling.identity.callers import Caller
+from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
@@ -62,21 +64,44 @@ class ReadOnlyWindow(OpenWindow):
     borrowed: Borrowed
 
 
+def settled(core: Core, caller: Caller, listing: Listing, origin: Origin) -> Caller:
+    """Return the caller with the mode in which a model call runs."""
+    if caller.mode != "on":
+        return caller
+    if caller.thread_id is None:
+        return replace(caller, mode="read_only" if caller.user_id or core.retrievers else "off")
+    if not caller.is_aside:
+        core.incognito.release_request(caller.thread_id, listing)
+    if core.incognito.ends(caller.thread_id, listing, origin):
+        # It goes on with a turn that was begun incognito, and paused.
+        return replace(caller, mode="off")
+    return replace(caller, mode="read_only") if caller.is_aside else caller
+
+
+def scratch_for(core: Core, caller: Caller, listing: Listing) -> Scratch:
+    """Return the archive in RAM of a caller's conversation."""
+    if caller.user_id or caller.thread_id:
+        return core.scratches.borrow(caller, listing.items)
+    # With neither a user nor a thread, only the id of its first message names a conversation.
+    return core.scratches.borrow(listing.items[0].id_hash if listing.items else None, listing.items)
+
+
 def read(
     core: Core, caller: Caller, listing: Listing, origin: Origin, limit: int, counter: Counter
 ) -> tuple[Listing, Borrowed | None]:
     """Return the conversation to make a window of, and what may be added to it."""
-    listing = _without_earlier_unkept(core, caller, listing, origin)
+    listing = _without_earlier_incognito(core, caller, listing, origin)
     listing = _without_erased_quotes(core, caller, listing)
     with core.database.read() as session:
         thread = find_thread(session, caller.thread_id, caller.user_id)
-        is_placed = thread and thread.length and not caller.chain
+        is_placed = thread and thread.length and not caller.chain and origin.kind != "task"
         plan = place(session, thread, listing, origin) if thread and is_placed else None
         borrowed = None
         if caller.mode == "read_only":
             borrowed = _borrow(core, session, caller, thread, plan, limit, counter)
     new = plan.new if plan else listing.items
-    core.unkept.note(caller.thread_id, listing, new)
+    if caller.thread_id and not caller.is_aside:
+        core.incognito.note(caller.thread_id, listing, new)
     if borrowed and (stored := borrowed.contents):
         prompt = listing.prompt or [Item.of(record.message) for record in stored.prompt]
         kept = [Item.of(record.message, record.created_at) for record in stored.kept]
@@ -87,7 +112,7 @@ def read(
     return Listing(listing.prompt, [x for x in listing.items if id(x) not in gone]), borrowed
 
 
-def note_unkept(core: Core, caller: Caller, listing: Listing) -> None:
+def note_incognito(core: Core, caller: Caller, listing: Listing) -> None:
     """Keep the turns of a list that the archive lacks from ever joining it."""
     with core.database.read() as session:
         thread = find_thread(session, caller.thread_id, caller.user_id)
@@ -96,25 +121,27 @@ def note_unkept(core: Core, caller: Caller, listing: Listing) -> None:
             if thread
             else listing.items
         )
-    core.unkept.note(caller.thread_id, listing, new)
+    core.incognito.note(caller.thread_id, listing, new)
 
 
 def keeps_turn(core: Core, caller: Caller, state: Sequence[BaseMessage]) -> bool:
     """Tell whether memory is on, and was when the state's last turn began: it may have paused."""
     origin = Origin(checkpointed=True)
-    return caller.mode == "on" and not core.unkept.ends(caller.thread_id, Listing.of(state), origin)
+    return caller.mode == "on" and not core.incognito.ends(
+        caller.thread_id, Listing.of(state), origin
+    )
 
 
-def _without_earlier_unkept(
+def _without_earlier_incognito(
     core: Core, caller: Caller, listing: Listing, origin: Origin
 ) -> Listing:
-    """Leave out the unkept turns after which memory was on again."""
-    turns = core.unkept.turns(caller.thread_id, listing, origin)
+    """Leave out the incognito turns after which memory was on again."""
+    turns = core.incognito.turns(caller.thread_id, listing, origin)
     requests = [at for at, item in enumerate(listing.items) if item.role == "user"]
     stop = requests[-1] if requests else 0
     while turns and turns[-1].stop >= stop:
         stop = turns.pop().start
-    return unkept.without(listing, turns)
+    return marks.without(listing, turns)
 
 
 def _without_erased_quotes(core: Core, caller: Caller, listing: Listing) -> Listing:
@@ -147,6 +174,8 @@ def _borrow(
         held = standing.strongest(session, scope, core.settings, room, counter.text)
     if caller.chain:
         return Borrowed(user_id, None, None, held or (), chain=caller.chain)
-    goes_on = thread and plan and plan.head == thread.head
-    contents = load_contents(session, thread) if thread and goes_on else None
+    contents = None
+    if thread and plan and plan.head == thread.head:
+        at_hand = {link.id: item.message for link, item in plan.known if caller.is_aside}
+        contents = load_contents(session, thread, at_hand)
     return Borrowed(user_id, scope, thread, held or (), contents)

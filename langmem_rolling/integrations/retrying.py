@@ -1,0 +1,138 @@
+"""Sends a window to a model, and a smaller one if the provider refuses it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Generic, NamedTuple, TypeVar
+
+from langchain_core.callbacks import Callbacks
+from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphBubbleUp
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Call, Flow, call
+from langmem_rolling.archive.placing import Origin
+from langmem_rolling.errors import WindowTooSmallError
+from langmem_rolling.graph import Graph
+from langmem_rolling.messages.providers.limits import Calibration, prompt_tokens, unwrapped
+from langmem_rolling.messages.providers.refusals import (
+    is_overflow,
+    is_stale_thinking,
+    is_too_many_bytes,
+)
+from langmem_rolling.thread.turn import Turn, limit_for
+from langmem_rolling.window.attachments import bytes_of
+from langmem_rolling.window.fit import Window
+from langmem_rolling.window.thinking import stamp
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SHRINKS = 6
+_SHRINK_TO = 0.7
+_BYTES_A_TOKEN = 4
+_REFITS = 12
+
+
+class OutgrownError(GraphBubbleUp):
+    """Carries a request's size up to us. Retry and fallback middleware let its kind pass."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__(tokens)
+        self.tokens = tokens
+
+
+class Accepted(NamedTuple, Generic[T]):
+    """A model's response, and the window that it took."""
+
+    response: T
+    window: Window
+    learn_from: Callable[[BaseMessage | None], None]
+    """Takes the whole reply, to read the provider's count and to stamp its thinking."""
+
+
+def send(
+    core: Core,
+    graph: Graph,
+    turn: Turn,
+    sending: Callable[[Window], Call[T]],
+    callbacks: Callbacks = None,
+) -> Flow[Accepted[T]]:
+    """Call the turn's model until it takes a window."""
+    limit = limit_for(core, turn.model)
+    key, calibration = _calibration(core, turn)
+    turn = replace(
+        turn, limit=calibration.lowered(limit), attachment_bytes=calibration.attachment_bytes
+    )
+    refusals: list[Exception] = []
+    for _ in range(_SHRINKS + _REFITS):
+        try:
+            window = yield from graph.window(turn, callbacks)
+        except WindowTooSmallError:
+            if refusals:
+                raise refusals[-1] from None
+            if turn.limit == limit:
+                raise
+            # A correction is a guess, and no reason to refuse a call.
+            turn = replace(turn, limit=limit)
+            continue
+        try:
+            response = yield from call(sending(window))
+            break
+        except OutgrownError as grown:
+            turn = replace(turn, reserved=turn.reserved + grown.tokens - window.tokens)
+        except Exception as error:
+            is_last = len(refusals) == _SHRINKS
+            if is_last or not (again := _after_refusal(error, window, turn, calibration)):
+                raise
+            refusals.append(error)
+            turn, calibration = again
+        if turn.origin.kind == "conversation":
+            # The list is archived now, so asking again takes back nothing that came meanwhile.
+            start = [item.message for item in turn.listing.items]
+            turn = replace(turn, origin=Origin(start=start, edited=False))
+    else:
+        raise WindowTooSmallError(
+            f"Middleware listed after the memory keeps making the request pass {limit} tokens. "
+            "List the memory last."
+        )
+
+    def learn_from(reply: BaseMessage | None) -> None:
+        core.calibrations.put(key, calibration.after(window.tokens, prompt_tokens(reply), limit))
+        if reply is not None:
+            stamp(reply, window)
+
+    return Accepted(response, window, learn_from)
+
+
+def _calibration(core: Core, turn: Turn) -> tuple[tuple[object, ...], Calibration]:
+    model = unwrapped(turn.model)
+    name = str(getattr(model, "model_name", None) or getattr(model, "model", ""))
+    key = type(model), name, turn.caller.thread_id or turn.caller.user_id
+    known = core.calibrations.get(key)
+    if known is None and getattr(model, "use_previous_response_id", False):
+        logger.warning(
+            "The model has use_previous_response_id=True, so the provider keeps the whole "
+            "conversation and max_tokens can't hold. Turn it off."
+        )
+    return key, known or Calibration()
+
+
+def _after_refusal(
+    error: Exception, window: Window, turn: Turn, calibration: Calibration
+) -> tuple[Turn, Calibration] | None:
+    """Return how to ask again, if sending less could mend what the provider refused."""
+    if turn.keeps_thinking and is_stale_thinking(error):
+        logger.warning("The model refused its earlier thinking. Trying without it.")
+        return replace(turn, keeps_thinking=False), calibration
+    if not is_overflow(error):
+        return None
+    size = bytes_of(window.slots)
+    if is_too_many_bytes(error) and size > _BYTES_A_TOKEN * window.tokens:
+        logger.warning("The model refused %d bytes of attachments. Trying fewer.", size)
+        most = int(size * _SHRINK_TO)
+        return replace(turn, attachment_bytes=most), replace(calibration, attachment_bytes=most)
+    logger.warning("The model refused %d tokens. Trying fewer.", window.tokens)
+    most = int(window.tokens * _SHRINK_TO)
+    return replace(turn, limit=most), replace(calibration, ceiling=most)

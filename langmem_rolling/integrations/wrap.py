@@ -1,0 +1,175 @@
+"""A chat model with memory, for a hand-built graph or a chain."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage, message_chunk_to_message
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic_core import to_json
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Call, Flow, arun, run
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.graph import Graph
+from langmem_rolling.identity.callers import running_caller
+from langmem_rolling.integrations.retrying import Accepted, send
+from langmem_rolling.integrations.runnable import messages_in
+from langmem_rolling.messages.providers.limits import bound_options, unwrapped
+from langmem_rolling.messages.providers.models import resolve_model
+from langmem_rolling.messages.providers.thinking import thinking_of
+from langmem_rolling.thread.conversation import Kind
+from langmem_rolling.thread.open_thread import ModelCall, config_in_run, model_call
+from langmem_rolling.window.fit import Window
+from langmem_rolling.window.thinking import note_served
+
+_FORMATS = ("response_format", "output_config", "output_format", "response_json_schema", "format")
+
+
+@dataclass(eq=False, repr=False)
+class WrappedModel(Runnable[LanguageModelInput, Any]):
+    """What `RollingMemory.wrap()` returns. It is called as the model is."""
+
+    _core: Core
+    _graph: Graph
+    model: Runnable[Any, Any]
+    _system: Sequence[BaseMessage]
+    _kind: Kind | None
+    name: str | None = "RollingMemory"
+
+    @property
+    def profile(self) -> Any:
+        return getattr(unwrapped(self.model), "profile", None)
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> "WrappedModel":
+        """Return the model with tools, whose schemas count towards the limit."""
+        return replace(self, model=self._method("bind_tools")(tools, **options))
+
+    def with_structured_output(self, schema: Any = None, **options: Any) -> "WrappedModel":
+        """Return the model with a schema for its answer, which counts towards the limit."""
+        return replace(self, model=self._method("with_structured_output")(schema, **options))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run(self._invoke(input, config, kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await arun(self._invoke(input, config, kwargs))
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        asked, accepted = run(self._open_stream(input, config, kwargs))
+        chunks, rest = accepted.response
+        yield from chunks[:]
+        for chunk in rest:
+            chunks.append(chunk)
+            yield chunk
+        run(self._close_stream(asked, accepted, chunks))
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        asked, accepted = await arun(self._open_stream(input, config, kwargs))
+        chunks, rest = accepted.response
+        for chunk in chunks[:]:
+            yield chunk
+        async for chunk in rest:
+            chunks.append(chunk)
+            yield chunk
+        await arun(self._close_stream(asked, accepted, chunks))
+
+    def _invoke(self, given: Any, config: RunnableConfig | None, kwargs: Any) -> Flow[Any]:
+        def sending(window: Window) -> Call[Any]:
+            forms = self.model.invoke, self.model.ainvoke
+            return Call(*(partial(form, window.messages, config, **kwargs) for form in forms))  # type: ignore[arg-type]
+
+        asked, accepted = yield from self._send(given, config, kwargs, sending)
+        accepted.learn_from(reply := _reply_in(accepted.response))
+        yield from asked.keep([reply])
+        return accepted.response
+
+    def _open_stream(
+        self, given: Any, config: RunnableConfig | None, kwargs: Any
+    ) -> Flow[tuple[ModelCall, Accepted[Any]]]:
+        """A provider refuses a window before the first chunk, so that one is fetched here."""
+
+        def start(window: Window) -> object:
+            stream = iter(self.model.stream(window.messages, config, **kwargs))
+            return [chunk for chunk in [next(stream, None)] if chunk is not None], stream
+
+        async def astart(window: Window) -> object:
+            stream = aiter(self.model.astream(window.messages, config, **kwargs))
+            return [chunk for chunk in [await anext(stream, None)] if chunk is not None], stream
+
+        return self._send(
+            given, config, kwargs, lambda w: Call(partial(start, w), partial(astart, w))
+        )
+
+    def _close_stream(
+        self, asked: ModelCall, accepted: Accepted[Any], chunks: list[Any]
+    ) -> Flow[None]:
+        if not chunks:
+            return
+        # A message comes in parts, and a parsed answer as ever fuller copies.
+        parts = [part for chunk in chunks if (part := _message_in(chunk))]
+        reply = message_chunk_to_message(reduce(add, parts)) if parts else _reply_in(chunks[-1])
+        accepted.learn_from(reply)
+        if thinking_of(reply):
+            # The caller joins the chunks into a reply of their own, which has no stamp.
+            note_served(accepted.window, self._core.served)
+        yield from asked.keep([reply])
+
+    def _send(
+        self,
+        given: Any,
+        config: RunnableConfig | None,
+        kwargs: Mapping[str, Any],
+        sending: Callable[[Window], Call[Any]],
+    ) -> Flow[tuple[ModelCall, Accepted[Any]]]:
+        config, options = config_in_run(config), bound_options(self.model) | dict(kwargs)
+        formats = [options[key] for key in _FORMATS if isinstance(options.get(key), Mapping | type)]
+        asked = model_call(
+            self._core,
+            running_caller(self._core.settings, config),
+            config,
+            messages_in(given),
+            self._kind,
+            system=self._system,
+            schemas=[*(options.get("tools") or ()), *formats],
+        )
+        turn = replace(asked.turn, model=self.model)
+        return asked, (yield from send(self._core, self._graph, turn, sending, config["callbacks"]))
+
+    def _method(self, name: str) -> Callable[..., Runnable[Any, Any]]:
+        method: Callable[..., Runnable[Any, Any]] | None = getattr(self.model, name, None)
+        if method is None:
+            raise InvalidInputError(f"The wrapped {type(self.model).__name__} has no {name}.")
+        return method
+
+
+def model_to_wrap(model: object) -> Runnable[Any, Any]:
+    """Read `wrap`'s argument."""
+    model = resolve_model(model) if isinstance(model, str) else model
+    if not isinstance(model, Runnable) or isinstance(model, WrappedModel):
+        raise InvalidInputError(
+            f'wrap takes a chat model or its "provider:name", not a {type(model).__name__}.'
+        )
+    return model
+
+
+def _message_in(output: object) -> BaseMessage | None:
+    raw = output.get("raw") if isinstance(output, dict) else output
+    return raw if isinstance(raw, BaseMessage) else None
+
+
+def _reply_in(output: object) -> BaseMessage:
+    """Return a model's output as the message to archive. A parsed answer is kept as JSON."""
+    if isinstance(output, BaseMessage):
+        return output
+    if isinstance(output, dict) and (raw := _message_in(output)) and output.get("parsed") is None:
+        return raw
+    parsed = output["parsed"] if isinstance(output, dict) and _message_in(output) else output
+    return AIMessage(parsed if isinstance(parsed, str) else to_json(parsed, fallback=str).decode())

@@ -1,0 +1,276 @@
+"""One thread for the length of one run. The checkpointer and every other way in ask this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.config import get_stream_writer
+from langgraph.constants import START
+from langgraph.errors import GraphBubbleUp
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow
+from langmem_rolling._internal.langgraph_internals import (
+    RUN_KEY,
+    TOOL_CALL,
+    GraphRun,
+    NodeRun,
+    checkpointer_of,
+    nodes_around,
+    step_of,
+)
+from langmem_rolling.archive import incognito as marks
+from langmem_rolling.archive.placing import Listing, Origin
+from langmem_rolling.archive.writing import ADDITION
+from langmem_rolling.identity.callers import Caller
+from langmem_rolling.messages.identity import is_said, key_of
+from langmem_rolling.messages.parse import conversation_in
+from langmem_rolling.messages.text import role_of
+from langmem_rolling.thread import incognito
+from langmem_rolling.thread.conversation import MESSAGES, Kind, place_of
+from langmem_rolling.thread.turn import WHOLE, Turn, archive
+from langmem_rolling.window.changes import changes_between
+
+
+@dataclass(eq=False, repr=False)
+class OpenThread:
+    """What a run knows of its thread, or of one task's chain."""
+
+    core: Core
+    caller: Caller
+    origin: Origin | None = None
+    """Where the run's state comes from, if our checkpointer loaded it."""
+    flushes: bool = False
+    """Whether the run's last checkpoint will flush the archive to disk too."""
+    seen: dict[object, BaseMessage] = field(default_factory=dict)
+    """The last message of each list that the run has archived, by `key_of`."""
+    barred: set[str | None] = field(default_factory=set)
+    """The ids of what its state must lose: a refused user's messages, and an erased thread's."""
+    has_windows: bool = False
+    """Whether its model calls are given windows, so that its state needn't serve as one."""
+
+    def turn(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Turn:
+        """Return the turn that archives the conversation as it now stands."""
+        listing, origin = Listing.of(messages), self._origin(config)
+        if listing.items and key_of(listing.items[-1].message) in self.seen:
+            # Asking again takes back nothing that came meanwhile.
+            origin = Origin(checkpointed=origin.checkpointed, start=messages, edited=False)
+        elif (at := self._last_seen(messages)) is not None and messages[at + 1 :]:
+            origin = replace(
+                origin, reply_id=messages[at + 1].id, rewound=False, names_checkpoint=False
+            )
+        caller = incognito.settled(self.core, self.caller, listing, origin)
+        flush, emit = not self.flushes, running_stream()
+        return Turn(caller, listing, origin, flush=flush, emit=emit, on_stored=self._note)
+
+    def end_turn(
+        self,
+        config: RunnableConfig,
+        state: Sequence[BaseMessage],
+        step: int | None,
+        *,
+        is_last_write: bool = False,
+    ) -> Flow[set[str | None]]:
+        """Archive what a state has gained since its last model call. Return the ids to remove."""
+        if self.caller.thread_id is None or self.caller.mode != "on" or not state:
+            return set()
+        known = self._origin(config)
+        said = [message for message in state if message.id not in self.barred]
+        # A turn that was erased while it ran keeps its messages, to have an answer to give.
+        is_erased = self.seen and self._last_seen(said) is None
+        said = list(state) if is_erased else said
+        last = self._last_seen(said)
+        if last is None or said[last] != self.seen[key_of(said[last])]:
+            # No model was called, as when a guardrail answers, or its reply has been rewritten.
+            turn = self.turn(config, said)
+        else:
+            first = next((at for at in range(last, 0, -1) if role_of(said[at]) == "user"), 0)
+            is_counted = known.checkpointed and not (self.origin or self.caller.chain)
+            origin = Origin(
+                "end of turn",
+                step=step if is_counted else None,
+                checkpointed=known.checkpointed,
+                reply_id=next((message.id for message in said[last + 1 :]), None),
+            )
+            turn = Turn(self.caller, Listing.of(said[first:]), origin, on_stored=self._note)
+        if not self.has_archived(said):
+            yield from archive(self.core, replace(turn, flush=is_last_write or not self.flushes))
+        is_removable = known.checkpointed and not is_erased
+        return self.barred & {message.id for message in state} if is_removable else set()
+
+    def has_archived(self, state: Sequence[BaseMessage]) -> bool:
+        """Tell whether the run has archived this state to its very end."""
+        last = next(filter(is_said, reversed(state)), None)
+        return last is None or self.seen.get(key_of(last)) == last
+
+    def archive_at_end(self, config: RunnableConfig, graph: GraphRun) -> None:
+        """Have a graph's last state archived, whichever of its nodes comes last."""
+
+        def finish(error: BaseException | None) -> Flow[object]:
+            # A run that fails is not acknowledged. One that pauses may never call a model again.
+            if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+                return None
+            state = conversation_in(graph.value(MESSAGES))
+            step = step_of(config) if graph.namespace else graph.last_step
+            return (yield from self.end_turn(config, state, step))
+
+        # Our checkpointer sees the outermost graph end.
+        is_watched = self.origin is not None and not graph.namespace
+        if not is_watched and graph.notes.setdefault((self, "end"), finish) is finish:
+            graph.at_end(finish)
+
+    def _last_seen(self, messages: Sequence[BaseMessage]) -> int | None:
+        places = reversed(range(len(messages) if self.seen else 0))
+        return next((at for at in places if key_of(messages[at]) in self.seen), None)
+
+    def _note(self, listing: Listing, barred: Sequence[BaseMessage]) -> None:
+        self.barred.update(message.id for message in barred)
+        for item in listing.items[-1:]:
+            self.seen[key_of(item.message)] = item.message
+
+    def _origin(self, config: RunnableConfig) -> Origin:
+        if self.origin:
+            return self.origin
+        if (saver := checkpointer_of(config)) is None:
+            return Origin()
+        warn_if_encrypting(self.core, saver)
+        if self.caller.chain:
+            return Origin(checkpointed=True)
+        # The checkpoint that a run names may be the newest, such as one that cleared the state.
+        names_checkpoint = bool(config.get("metadata", {}).get("checkpoint_id"))
+        return Origin(checkpointed=True, step=step_of(config), names_checkpoint=names_checkpoint)
+
+
+class ModelCall(NamedTuple):
+    """One call of a model, set in its thread."""
+
+    thread: OpenThread
+    turn: Turn
+    is_in_state: bool
+    """Whether a graph's state holds the conversation, and so decides what becomes of the reply."""
+
+    def keep(self, replies: Sequence[BaseMessage]) -> Flow[None]:
+        """Archive what the model wrote, unless a state will say what to archive."""
+        caller = self.turn.caller
+        if caller.mode != "on":
+            marks.mark(None if caller.is_aside else caller.thread_id, replies)
+        elif not self.is_in_state:
+            yield from archive(self.thread.core, Turn(caller, Listing.of(replies), ADDITION))
+
+
+def model_call(
+    core: Core,
+    caller: Caller,
+    config: RunnableConfig,
+    handed: Sequence[BaseMessage],
+    kind: Kind | None = None,
+    *,
+    system: Sequence[BaseMessage] = (),
+    schemas: Sequence[Any] = (),
+    agent_state: Sequence[BaseMessage] | None = None,
+) -> ModelCall:
+    """Work out whose conversation a call belongs to, and what of its list is only for this call."""
+    nodes = _nodes(caller, config)
+    chain, state = place_of(nodes, handed, kind, _tool_call(caller, config), agent_state)
+    caller = replace(caller, chain=chain, is_aside=kind == "aside")
+    thread = _thread_of(core, caller, config, nodes)
+    # An edge from the start is taken before the state has any of the run's input.
+    is_early = not (state or chain) and any(
+        node.name == START and node.graph.has(MESSAGES) for node in nodes[:1]
+    )
+    changes = changes_between(state, handed, core.settings.now())
+    is_in_state = is_early or (bool(state) and (changes.is_shared or not caller.is_aside))
+    turn = replace(
+        thread.turn(config, state if is_in_state else handed), system=system, schemas=schemas
+    )
+    if is_in_state:
+        turn = replace(turn, changes=changes)
+    elif chain or caller.is_aside:
+        # Its list is all that it is about.
+        prompt = [item.message for item in turn.listing.prompt]
+        turn = replace(turn, origin=WHOLE, system=[*system, *prompt])
+    thread.has_windows = True
+    if nodes and turn.caller.mode == "on":
+        # The middleware has a node of its own at its agent's end.
+        if is_in_state and agent_state is None:
+            thread.archive_at_end(config, nodes[0].graph)
+        if len(nodes) > 1 or (chain and agent_state is None):
+            outermost = _thread_of(core, replace(caller, chain=""), config, nodes)
+            outermost.archive_at_end(config, nodes[-1].graph)
+    return ModelCall(thread, turn, is_in_state or agent_state is not None)
+
+
+def agents_thread(
+    core: Core,
+    caller: Caller,
+    config: RunnableConfig,
+    state: Sequence[BaseMessage],
+    kind: Kind | None,
+) -> OpenThread:
+    """Return the thread or the chain of the agent whose node is running."""
+    nodes = _nodes(caller, config)
+    chain, _ = place_of(nodes, state, kind, _tool_call(caller, config), state)
+    thread = _thread_of(core, replace(caller, chain=chain), config, nodes)
+    thread.has_windows = True
+    return thread
+
+
+def config_in_run(config: RunnableConfig | None) -> RunnableConfig:
+    """Return a call's config. Unless it names another thread, it is part of the run under way."""
+    given, running = ensure_config(config), ensure_config()["configurable"]
+    thread_id = running.get("thread_id")
+    if given["configurable"].get("thread_id", thread_id) == thread_id:
+        given["configurable"] = running | given["configurable"]
+    return given
+
+
+def running_stream() -> Callable[[Any], None] | None:
+    """Return the writer of the graph that is running, if one is."""
+    try:
+        return get_stream_writer()
+    except (RuntimeError, KeyError):
+        return None
+
+
+def warn_if_encrypting(core: Core, saver: object) -> None:
+    """Whoever encrypts checkpoints expects as much of the archive."""
+    if isinstance(getattr(saver, "serde", None), EncryptedSerializer):
+        core.warn_once(
+            "Your saver encrypts its checkpoints, but the memory archives messages, summaries and "
+            "facts in plain text. Encrypt the disk or the server that holds its database."
+        )
+
+
+def _thread_of(
+    core: Core, caller: Caller, config: RunnableConfig, nodes: Sequence[NodeRun]
+) -> OpenThread:
+    run: OpenThread | None = config.get("configurable", {}).get(RUN_KEY)
+    if not (run and run.core is core and run.caller.thread_id == caller.thread_id) or caller.chain:
+        run = None
+    if run and run.caller == caller:
+        return run
+    notes = nodes[-1].graph.notes if nodes else {}
+    thread: OpenThread = notes.setdefault(
+        (core, caller), OpenThread(core, caller, run.origin if run else None)
+    )
+    return thread
+
+
+def _nodes(caller: Caller, config: RunnableConfig) -> list[NodeRun]:
+    return list(nodes_around(config)) if _is_runs_thread(caller, config) else []
+
+
+def _tool_call(caller: Caller, config: RunnableConfig) -> str | None:
+    # A sub-agent that was given a thread of its own still has its parent's in its metadata.
+    metadata = config.get("metadata", {})
+    is_inherited = str(metadata.get("thread_id", caller.thread_id)) == caller.thread_id
+    return metadata.get(TOOL_CALL) if is_inherited else None
+
+
+def _is_runs_thread(caller: Caller, config: RunnableConfig) -> bool:
+    """A graph that names no thread in its config may name one in its state."""
+    named = config.get("configurable", {}).get("thread_id")
+    return named is None or str(named) == caller.thread_id

@@ -1,0 +1,124 @@
+"""What a node or a middleware changes in the conversation for one call: sent, and not archived."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
+from operator import is_
+
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.messages.identity import digest_of, is_answer, is_said, key_of, standing_for
+from langmem_rolling.messages.text import role_of
+from langmem_rolling.storage.messages import Record
+from langmem_rolling.storage.threads import Thread
+
+ADDED, ADDED_REQUEST = -1, 0
+"""In the place of a row id, for an added message and for one that is the call's request."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How the list that a call was handed differs from its graph's state. Keys are `key_of`."""
+
+    system: Sequence[BaseMessage] = ()
+    """System messages to add to the prompt."""
+    rewritten: Mapping[object, BaseMessage] = field(default_factory=dict)
+    left_out: frozenset[object] = frozenset()
+    added: Mapping[object, Sequence[BaseMessage]] = field(default_factory=dict)
+    """By the state's message that they stand before, or by None if they stand last."""
+    request: BaseMessage | None = None
+    """The added message that the model is to answer, such as a template around the question."""
+    now: datetime = datetime.min
+    is_shared: bool = True
+    """Whether the list holds any message of the state."""
+
+    @property
+    def has_messages(self) -> bool:
+        return bool(self.rewritten or self.left_out or self.added)
+
+    def applied_to(self, records: Sequence[Record], thread: Thread) -> Sequence[Record]:
+        """Return a window's messages as the call is to be sent them."""
+        if not self.has_messages:
+            return records
+        waiting, shown = dict(self.added), list[Record]()
+        for record in records:
+            key = key_of(record.message)
+            shown += [self.record_of(message, thread) for message in waiting.pop(key, ())]
+            if key in self.rewritten:
+                record = record._replace(message=standing_for(self.rewritten[key], record.digest))
+            if key not in self.left_out:
+                shown.append(record)
+        last = [self.record_of(message, thread) for message in waiting.pop(None, ())]
+        # The rest stood before messages that have since been summarised.
+        first = [self.record_of(message, thread) for some in waiting.values() for message in some]
+        return [*first, *shown, *last]
+
+    def record_of(self, message: BaseMessage, thread: Thread) -> Record:
+        """Return an added message as if it stood at the thread's end."""
+        row = ADDED_REQUEST if message is self.request else ADDED
+        place = thread.scope, thread.id, thread.length
+        return Record(row, *place, digest_of(message), self.now, message)
+
+
+NO_CHANGES = Changes()
+
+
+def changes_between(
+    state: Sequence[BaseMessage], handed: Sequence[BaseMessage], now: datetime
+) -> Changes:
+    """Compare a call's list with the state. If it lacks the beginning, the memory supplies that."""
+    if len(state) == len(handed) and all(map(is_, state, handed)):
+        return NO_CHANGES
+    state, handed = list(filter(is_said, state)), list(filter(is_said, handed))
+    places = _places(state, handed)
+    prompt = len(list(takewhile(lambda message: role_of(message) == "system", state)))
+    system, waiting = list[BaseMessage](), list[BaseMessage]()
+    rewritten, added, kept = {}, dict[object, Sequence[BaseMessage]](), set[int]()
+    for at, message in enumerate(handed):
+        original = state[places[at]] if at in places else None
+        is_same = original and (original is message or digest_of(original) == digest_of(message))
+        if role_of(message) == "system" and not is_same:
+            system.append(message)
+        elif original is None:
+            waiting.append(message)
+        else:
+            kept.add(places[at])
+            if not is_same:
+                rewritten[key_of(original)] = message
+            if waiting:
+                added[key_of(original)], waiting = waiting, []
+    if waiting:
+        added[None] = waiting
+
+    request = next((m for m in reversed(waiting) if role_of(m) == "user"), None)
+    first = min((at for at in kept if at >= prompt), default=len(state))
+    is_shared = first < len(state)
+    if not is_shared and request and state and role_of(state[-1]) == "user":
+        first -= 1
+    left_out = {*range(prompt if system else 0), *range(first, len(state))} - kept
+    asked = max((at for at, message in enumerate(state) if role_of(message) == "user"), default=-1)
+    if asked >= 0 and asked not in left_out and not is_answer(state[-1]):
+        # The user is still waiting, so what follows their request is an instruction about it.
+        request = None
+    keys = frozenset(key_of(state[at]) for at in left_out)
+    return Changes(system, rewritten, keys, added, request, now, is_shared)
+
+
+def _places(state: Sequence[BaseMessage], handed: Sequence[BaseMessage]) -> dict[int, int]:
+    """Return where in the state each handed message stands, by its id or else by its words."""
+    by_key = {key_of(message): at for at, message in enumerate(state)}
+    places = {at: by_key[key] for at, m in enumerate(handed) if (key := key_of(m)) in by_key}
+    if len(places) in (len(state), len(handed)):
+        return places
+    for at, (original, message) in enumerate(zip(state, handed, strict=False)):
+        if places.get(at, at) != at or digest_of(original) != digest_of(message):
+            break
+        places[at] = at
+    by_words: dict[int, list[int]] = {}
+    for at in sorted(set(range(len(state))) - set(places.values())):
+        by_words.setdefault(digest_of(state[at]), []).append(at)
+    for at in reversed(range(len(handed))):
+        if at not in places and (same := by_words.get(digest_of(handed[at]))):
+            places[at] = same.pop()
+    return places
