@@ -24,7 +24,7 @@ from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 from langmem_rolling.messages.parse import parse_messages
 from langmem_rolling.recall.shared_search import search as search_archive
 from langmem_rolling.settings import Settings
-from langmem_rolling.thread import incognito, turn
+from langmem_rolling.thread import incognito, storing
 from langmem_rolling.thread.compaction import compact_thread
 from langmem_rolling.thread.conversation import Kind, check_kind
 from langmem_rolling.thread.open_thread import running_stream
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.embeddings import Embeddings
     from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import ToolCall
     from langchain_core.retrievers import BaseRetriever
     from langchain_core.runnables import Runnable, RunnableConfig
     from langchain_core.tools import BaseTool
@@ -82,7 +83,11 @@ class RollingMemory:
         max_tokens: The hard limit on the model's input, lowered to the model's own limit where
             its profile gives one. "model" means all of that limit.
         keep_last: How many of the newest messages stay verbatim.
-        keep_tools: The tools whose latest call and result never leave the window.
+        keep_tokens: How much of the newest stays word for word at a compaction. None means a tenth
+            of the limit. It is never less than `keep_last` messages.
+        compact_at: The share of the limit at which a compaction starts. None means about 0.8.
+        keep_tools: Names of tools whose latest call and result never leave the window, and
+            functions that are given a tool call and say whether its result stays for the turn.
         recall_tokens: The most that recall may take. None means a tenth of the limit, at most
             4,000, and 0 turns recall off.
         recall_scope: Whether recall reads all of the user's threads, or only the current one.
@@ -116,7 +121,9 @@ class RollingMemory:
         database: StrPath = "memory.db",
         max_tokens: int | Literal["model"] = 16_000,
         keep_last: int = 3,
-        keep_tools: Sequence[str] = ("write_todos",),
+        keep_tokens: int | None = None,
+        compact_at: float | None = None,
+        keep_tools: "Sequence[str | Callable[[ToolCall], bool]]" = Settings.keep_tools,
         recall_tokens: int | None = None,
         recall_scope: Literal["user", "thread"] = "user",
         embeddings: "Embeddings | str | None" = None,
@@ -139,6 +146,8 @@ class RollingMemory:
         settings = Settings(
             max_tokens=max_tokens,
             keep_last=keep_last,
+            keep_tokens=keep_tokens,
+            compact_at=compact_at,
             keep_tools=keep_tools,
             recall_tokens=recall_tokens,
             recall_scope=recall_scope,
@@ -301,10 +310,11 @@ class RollingMemory:
         system: str | SystemMessage | None = None,
         tools: Sequence[Any] = (),
         memory_mode: Literal["on", "read_only", "off"] | None = None,
+        timezone: str | None = None,
     ) -> Flow[Context]:
         """Archive what is new in `messages`, and return the window to send to the model."""
         listing = Listing.of([] if messages is None else parse_messages(messages))
-        caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode)
+        caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode, timezone)
         asked = Turn(
             incognito.settled(self._core, caller, listing, Origin()),
             listing,
@@ -325,7 +335,7 @@ class RollingMemory:
     ) -> Flow[None]:
         """Append messages to a thread. One whose id the thread knows is not stored twice."""
         caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode)
-        return turn.add(self._core, caller, parse_messages(messages), created_at)
+        return storing.add(self._core, caller, parse_messages(messages), created_at)
 
     def _compact(self, thread_id: str, *, user_id: str | None = None) -> Flow[None]:
         """Compress a thread's window now, as if it had just reached the limit."""

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from inspect import iscoroutinefunction
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from langmem_rolling.errors import InvalidInputError
 
 MIN_TOKENS = 64
@@ -19,7 +21,9 @@ class Settings:
 
     max_tokens: int | Literal["model"] = 16_000
     keep_last: int = 3
-    keep_tools: Sequence[str] = ("write_todos",)
+    keep_tokens: int | None = None
+    compact_at: float | None = None
+    keep_tools: Sequence[Any] = ("write_todos",)
     recall_tokens: int | None = None
     recall_scope: Literal["user", "thread"] = "user"
     summary_prompt: str | None = None
@@ -27,6 +31,7 @@ class Settings:
     summary_role: Literal["system", "user"] = "system"
     timeout: float = 60
     extract_facts: bool = True
+    profile: type[BaseModel] | None = None
     half_life: timedelta | None = timedelta(days=30)
     background: bool = False
     stream_events: bool = True
@@ -86,14 +91,14 @@ class Settings:
             "None, or a function (not async) from a run's config and context to a user's id",
         )
 
-    def now(self) -> datetime:
-        """Read the clock."""
+    def now(self, zone: tzinfo | None = None) -> datetime:
+        """Read the clock, in its own time zone or in another."""
         moment = datetime.now(UTC) if self.clock is None else self.clock()
         if not isinstance(moment, datetime) or moment.utcoffset() is None:
             raise InvalidInputError(
                 f"clock must give an aware datetime, such as datetime.now(UTC), not {moment!r}."
             )
-        return moment
+        return moment.astimezone(zone) if zone else moment
 
     @property
     def zone(self) -> tzinfo | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 
@@ -26,6 +26,10 @@ class Hit:
     """Whether a fact that was taken from it has since been superseded."""
     shared_id: str | None = None
     """The shared id, such as a team's, that it belongs to. None for the user's own."""
+    reason: Literal["words", "meaning", "date", "neighbour", "room", "retriever"] = "words"
+    """Why it was recalled: what matched, that it stands near a match, or room to spare."""
+    abandoned: bool = False
+    """In an `Explanation`: whether an edit has since left it off its thread's current branch."""
     source: str | None = None
     """A document's `metadata["source"]`, or "" if it has none. None for an archived message."""
 

@@ -29,7 +29,7 @@ TREES = {
 
 
 def package_of(module):
-    return "core" if module == "_internal.core" else module.partition(".")[0]
+    return "core" if module in ("_internal.core", "_internal.hooks") else module.partition(".")[0]
 
 
 def names_imported(tree):

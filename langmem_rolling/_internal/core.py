@@ -1,15 +1,12 @@
-"""What one memory's operations share, and the hooks by which others attach to them."""
+"""What one memory's operations share."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-
-from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.background import Background
 from langmem_rolling._internal.cache import Cache
-from langmem_rolling._internal.flow import Flow
+from langmem_rolling._internal.hooks import Hooks
 from langmem_rolling.archive.incognito import IncognitoTurns
 from langmem_rolling.archive.scratch import Scratches
 from langmem_rolling.facts.extraction import Extractor
@@ -21,9 +18,7 @@ from langmem_rolling.recall.retrievers import Retrievers
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import scrubs
 from langmem_rolling.storage.connect import connect, public_name
-from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.references import References
-from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries.summariser import Writer
 from langmem_rolling.window.thinking import Served
 from langmem_rolling.window.tokens import make_counter
@@ -32,26 +27,6 @@ logger = logging.getLogger(__name__)
 
 _TURNS_REMEMBERED = 256
 _OPEN_TURNS = 10_000
-
-EraseCopies = Callable[[Session, str, Sequence[BaseMessage] | None], bool]
-OwnerOf = Callable[[tuple[str, ...]], str | None]
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """What the core calls on behalf of those that keep copies: checkpoints, and the mirror."""
-
-    erase_messages: list[EraseCopies] = field(default_factory=list)
-    """Called in an erasure's transaction with a thread's name, and its messages or None for all.
-
-    Each returns whether it held anything of that thread.
-    """
-    erase_derived: list[Callable[[Session, Iterable[str]], None]] = field(default_factory=list)
-    """The same, with the names of threads whose summaries or facts have gone."""
-    after_erasure: list[Callable[[], Flow[None]]] = field(default_factory=list)
-    after_compaction: list[Callable[[Thread], Flow[None]]] = field(default_factory=list)
-    namespace_owners: dict[object, OwnerOf] = field(default_factory=dict)
-    """What each store that was opened says of whose a namespace is. An import asks them."""
 
 
 class Core:

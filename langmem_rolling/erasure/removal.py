@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling._internal.core import Hooks
+from langmem_rolling._internal.hooks import Hooks
 from langmem_rolling.archive import branches
 from langmem_rolling.facts import ledger, standing
 from langmem_rolling.messages.text import OWN_TOOLS, content_text, role_of

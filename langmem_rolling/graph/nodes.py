@@ -20,11 +20,10 @@ from langmem_rolling.graph.state import Reference, SavedContext, remakers
 from langmem_rolling.identity.callers import Caller, Mode, optional_id, running_caller
 from langmem_rolling.identity.sharing import acting_user
 from langmem_rolling.messages.parse import parse_messages
-from langmem_rolling.thread import compaction
-from langmem_rolling.thread import turn as turns
+from langmem_rolling.thread import compaction, windows
 from langmem_rolling.thread.conversation import MESSAGES, value_in
 from langmem_rolling.thread.open_thread import config_in_run, model_call
-from langmem_rolling.thread.turn import Turn
+from langmem_rolling.thread.turn import Turn, system_messages, tool_list
 from langmem_rolling.types import Context
 from langmem_rolling.window.fit import Window
 from langmem_rolling.window.open_window import OpenWindow
@@ -63,13 +62,13 @@ def archive(state: State, core: Core) -> Flow[State]:
     """Store what is new, before anything can be left out of a window."""
     # In the memory's own graph, the call belongs to the graph around it.
     turn = state.get("turn") or _turn_of(core, state, _outer_config())
-    return {"turn": turn, "opened": (yield from turns.open_window(core, turn))}
+    return {"turn": turn, "opened": (yield from windows.open_window(core, turn))}
 
 
 def check_tokens(state: State, core: Core) -> Flow[State]:
     """Decide whether the window needs compressing."""
     yield from ()
-    return {"over": turns.needs_compaction(state["turn"], state["opened"])}
+    return {"over": windows.needs_compaction(state["turn"], state["opened"])}
 
 
 def summarize_and_trim(state: State, core: Core) -> Flow[State]:
@@ -79,7 +78,7 @@ def summarize_and_trim(state: State, core: Core) -> Flow[State]:
 
 def retrieve(state: State, core: Core) -> Flow[State]:
     """Bring back from the archive what the question needs."""
-    return {"window": (yield from turns.finish_window(core, state["turn"], state["opened"]))}
+    return {"window": (yield from windows.finish_window(core, state["turn"], state["opened"]))}
 
 
 _NODES: dict[str, Node] = {
@@ -152,7 +151,7 @@ class Graph:
             return (yield from self._retrieve_context(state, self._core))
         if name != "archive":
             state |= yield from _NODES[name](state, self._core)
-        turns.release(self._core, state["opened"])
+        windows.release(self._core, state["opened"])
         return {"over": state["over"]} if "over" in state else {}
 
     def _retrieve_context(self, state: State, core: Core) -> Flow[State]:
@@ -273,13 +272,13 @@ def _turn_of(core: Core, state: object, config: RunnableConfig) -> Turn:
     ):
         caller = replace(caller, user_id=user_id)
     else:
-        caller = Caller(thread_id, user_id, mode=caller.mode)
+        caller = Caller(thread_id, user_id, mode=caller.mode, timezone=caller.timezone)
     messages = value_in(state, MESSAGES)
     return model_call(
         core,
         caller,
         config,
         [] if messages is None else parse_messages(messages),
-        system=turns.system_messages(value_in(state, "system")),
-        schemas=turns.tool_list(value_in(state, "tools")),
+        system=system_messages(value_in(state, "system")),
+        schemas=tool_list(value_in(state, "tools")),
     ).turn

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import Any, Literal, cast, get_args
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.runtime import get_runtime
@@ -38,12 +40,20 @@ class Caller:
     """The name of the chain that holds its messages if it is doing a task, or else ""."""
     is_aside: bool = False
     """Whether it only reads, and leaves the turn that is under way as it is."""
+    timezone: tzinfo | None = field(default=None, compare=False)
+    """The user's own, if the run gives one."""
 
     @classmethod
-    def named(cls, thread_id: object, user_id: object, mode: object = None) -> "Caller":
+    def named(
+        cls, thread_id: object, user_id: object, mode: object = None, timezone: object = None
+    ) -> "Caller":
         """Return the caller that a public call's arguments name. Inside a run, its mode holds."""
         ids = check_id("thread_id", thread_id), optional_id("user_id", user_id)
-        return cls(*ids, mode=_strictest(mode, running_mode()))
+        return cls(
+            *ids,
+            mode=_strictest(mode, running_mode()),
+            timezone=_zone_named(timezone) or _zone_of(ensure_config(), _running_context()),
+        )
 
     @property
     def graph(self) -> str:
@@ -58,7 +68,14 @@ def identify(settings: Settings, config: RunnableConfig, context: object) -> Cal
     user_id, namespace = _user_of(settings, config, context), configurable.get("checkpoint_ns")
     if (mode := _mode_of(config, context)) != "on":
         _hand_down_mode(config, context)
-    return Caller(thread_id, user_id, namespace or "", thread_at_start(config), mode)
+    return Caller(
+        thread_id,
+        user_id,
+        namespace or "",
+        thread_at_start(config),
+        mode,
+        timezone=_zone_of(config, context),
+    )
 
 
 def _user_of(settings: Settings, config: RunnableConfig, context: object) -> str | None:
@@ -133,6 +150,23 @@ def _mode_of(config: RunnableConfig, context: object) -> Mode:
     inherited = (config.get("metadata") or {}).get(_INHERITED_MODE)
     stateless = "read_only" if is_stateless(config) else None
     return _strictest(in_config, getattr(context, "memory_mode", named), inherited, stateless)
+
+
+def _zone_of(config: RunnableConfig, context: object) -> tzinfo | None:
+    named = context.get("timezone") if isinstance(context, Mapping) else None
+    in_context = getattr(context, "timezone", named)
+    return _zone_named(in_context or (config.get("configurable") or {}).get("timezone"))
+
+
+def _zone_named(name: Any) -> tzinfo | None:
+    if name is None or isinstance(name, tzinfo):
+        return name
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise InvalidInputError(
+            f'timezone must be an IANA name, such as "Asia/Taipei", not {name!r:.80}.'
+        ) from None
 
 
 def _hand_down_mode(config: RunnableConfig, context: object) -> None:

@@ -45,6 +45,7 @@ from langmem_rolling.storage.protocol import Database, Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.vectors import Values
 from langmem_rolling.types import Hit
+from langmem_rolling.window import vocabulary
 
 # The postings that one search may read. A narrowed search can't tell which ones it will keep.
 _TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
@@ -192,6 +193,7 @@ class Recall:
         terms.drop_cache()
         questions.drop_cache()
         excerpts.drop_cache()
+        vocabulary.drop_cache()
         if self._meaning:
             self._meaning.drop_cache()
 

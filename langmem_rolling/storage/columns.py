@@ -39,7 +39,7 @@ def pack_time(moment: datetime) -> int:
 
 def unpack_time(stored: int, utc_offset: int = 0) -> datetime:
     """Return the moment in the zone that is `utc_offset` seconds ahead of UTC."""
-    moment = _EPOCH + timedelta(microseconds=stored)
+    moment = _EPOCH + timedelta(0, 0, stored)
     return moment.astimezone(timezone(timedelta(seconds=utc_offset))) if utc_offset else moment
 
 

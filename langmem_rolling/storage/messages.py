@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -170,14 +171,26 @@ def records(session: Session, scope: int, ids: Iterable[int]) -> list[Record]:
     return [_record(row) for row in sorted(rows)]
 
 
-def pinned(session: Session, thread: Thread, stop: int) -> list[Record]:
-    """Return the current branch's pinned messages before `stop`."""
+def for_window(
+    session: Session, thread: Thread, start: int, at_hand: Mapping[int, BaseMessage]
+) -> tuple[list[Record], list[Record], list[Record]]:
+    """Return the opening system messages and the pins before `start`, and all from there on."""
+    branch_rows = f"FROM memory_messages WHERE {_ON_BRANCH} AND erased = 0"
+    first_spoken = f"""SELECT position {branch_rows} AND role <> 'system'
+                       ORDER BY position LIMIT 1"""
+    key = thread.scope, thread.id
     rows = session.execute(
-        f"""SELECT {_RECORD} FROM memory_messages
-            WHERE {_ON_BRANCH} AND pinned = 1 AND position < ? ORDER BY position""",
-        [thread.scope, thread.id, stop],
+        f"""SELECT 0, {_RECORD} {branch_rows} AND position < ({first_spoken}) AND position + 0 < ?
+            UNION ALL SELECT 1, {_RECORD} {branch_rows} AND pinned = 1 AND position < ?
+            UNION ALL SELECT 2, {_RECORD} {branch_rows} AND position >= ? AND position < ?""",
+        [*key, *key, start, *key, start, *key, start, thread.length],
     )
-    return [_record(row) for row in rows]
+    parts: tuple[list[Record], list[Record], list[Record]] = [], [], []
+    for part, *row in rows:
+        parts[part].append(_record(row, at_hand.get(row[0])))
+    for found in parts:
+        found.sort(key=attrgetter("position"))
+    return parts
 
 
 def results_of(session: Session, thread: Thread, tools: Sequence[str]) -> list[Record]:

@@ -7,7 +7,8 @@ term is, and then only the blocks that it can afford. A segment records the anal
 terms, and is merged only with others of the same one.
 """
 
-from collections import defaultdict
+import struct
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
@@ -23,6 +24,7 @@ from langmem_rolling.storage.protocol import Session
 POSTING = np.dtype(
     [("place", "<i8"), ("term", "<u4"), ("length", "<u2"), ("count", "u1"), ("traits", "u1")]
 )
+_POSTING_BYTES = struct.Struct("<qIHBB")
 Postings = NDArray[Any]
 Keys = NDArray[np.uint32]
 
@@ -46,6 +48,9 @@ class Segment(NamedTuple):
     length: int
     analyser: int
     languages: int
+
+
+_REPLACED = ", ".join(f"{name} = excluded.{name}" for name in (*Segment._fields[1:], "bounds"))
 
 
 class Directory(NamedTuple):
@@ -89,6 +94,7 @@ def add(
     merged = _due(known, len(data) // POSTING.itemsize, analyser, largest)
     merged.append(Segment(batch, batch + 1, 0, len(entries), length, analyser, languages))
     start = merged[0].start
+    _delete_segments(session, section, merged[1:-1])
     postings = _join([*(_take(session, section, start, batch) if start < batch else []), data])
     # A stable sort leaves each term's postings in the order of their arrival.
     postings = postings.take(postings["term"].argsort(kind="stable"))
@@ -111,6 +117,8 @@ def remove(session: Session, section: int, entries: Sequence[tuple[int, int, int
             length = segment.length - int(lengths[inside].sum())
             rest = segment._replace(postings=len(postings), entries=left, length=length)
             _write(session, section, rest, postings)
+        else:
+            _delete_segments(session, section, [segment])
 
 
 def directory(session: Session, section: int) -> Directory:
@@ -157,7 +165,7 @@ def find(session: Session, held: Directory, terms: Ints, budget: int) -> Found:
     sizes = spans[1] - spans[0]
     taken = _afford(sizes, budget // _BLOCK)
     counts = taken.ravel()
-    blocks = np.repeat(spans[1].ravel() - counts.cumsum(), counts) + np.arange(counts.sum())
+    blocks = (spans[1].ravel() - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
     by_section = {held.section: set(blocks.tolist())}
     if held.sections:
         by_section = defaultdict(set)
@@ -210,20 +218,15 @@ def _read(session: Session, section: int, blocks: Iterable[int]) -> list[bytes]:
 
 
 def _pack(entry: Entry, terms: Keys) -> bytes:
-    if not len(terms):
-        return b""
-    terms = np.sort(terms)
-    is_edge = np.ones(len(terms) + 1, bool)
-    np.not_equal(terms[1:], terms[:-1], out=is_edge[1:-1])
-    (edges,) = is_edge.nonzero()
-    counts = edges[1:] - edges[:-1]
+    place, length, traits, total = entry.place, entry.length, entry.traits & 255, len(terms)
     # An entry's length has a limit. A longer text keeps the same share of each term.
-    if len(terms) > entry.length:
-        counts = -(counts * entry.length // -len(terms))
-    postings = np.array((entry.place, 0, entry.length, 0, entry.traits & 255), POSTING)
-    postings = postings.repeat(len(counts))
-    postings["term"], postings["count"] = terms[edges[:-1]], np.minimum(counts, 255)
-    return postings.tobytes()
+    kept = min(length, total)
+    return b"".join(
+        [
+            _POSTING_BYTES.pack(place, term, length, min(-(count * kept // -total), 255), traits)
+            for term, count in Counter(terms.tolist()).items()
+        ]
+    )
 
 
 def _afford(sizes: Ints, budget: int) -> Ints:
@@ -236,7 +239,9 @@ def _afford(sizes: Ints, budget: int) -> Ints:
     shares = (budget - ordered.cumsum() + ordered) // np.arange(len(ordered), 0, -1)
     share = max(int(shares[np.argmax(ordered > shares)]), 1)
     newer = sizes[::-1].cumsum(axis=0)[::-1] - sizes
-    return np.where(extra <= share, sizes, np.clip(share + _FAN_IN - newer, 0, sizes))
+    return np.where(
+        extra <= share, sizes, np.minimum(np.maximum(share + _FAN_IN - newer, 0), sizes)
+    )
 
 
 def _due(segments: list[Segment], incoming: int, analyser: int, largest: int) -> list[Segment]:
@@ -253,11 +258,7 @@ def _due(segments: list[Segment], incoming: int, analyser: int, largest: int) ->
 
 
 def _take(session: Session, section: int, start: int, stop: int) -> list[bytes]:
-    """Delete the segments of these batches, and return their blocks in order."""
-    session.execute(
-        "DELETE FROM memory_segments WHERE scope = ? AND start >= ? AND start < ?",
-        [section, start, stop],
-    )
+    """Delete the blocks of these batches, and return them in order."""
     rows = session.execute(
         """DELETE FROM memory_blocks WHERE scope = ? AND block >= ? AND block < ?
            RETURNING block, postings""",
@@ -266,12 +267,21 @@ def _take(session: Session, section: int, start: int, stop: int) -> list[bytes]:
     return [block for _, block in sorted(rows)]
 
 
+def _delete_segments(session: Session, section: int, some: Sequence[Segment]) -> None:
+    session.execute_many(
+        "DELETE FROM memory_segments WHERE scope = ? AND start = ?",
+        [(section, segment.start) for segment in some],
+    )
+
+
 def _write(session: Session, section: int, segment: Segment, postings: Postings) -> None:
+    """Store a segment, in the place of any that has the same start."""
     terms, data, size = postings["term"], postings.tobytes(), _BLOCK * POSTING.itemsize
     lasts = terms[_BLOCK - 1 : -1 : _BLOCK].tobytes() + terms[-1:].tobytes()
     session.execute(
         f"""INSERT INTO memory_segments (scope, {", ".join(Segment._fields)}, bounds)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+           ON CONFLICT (scope, start) DO UPDATE SET {_REPLACED}""",
         [section, *segment, terms[::_BLOCK].tobytes() + lasts],
     )
     session.execute_many(

@@ -14,7 +14,8 @@ from langmem_rolling.summaries.compaction import Compaction
 from langmem_rolling.summaries.prompt import Brief
 from langmem_rolling.summaries.summariser import Length, Summariser
 from langmem_rolling.thread import working_notes
-from langmem_rolling.thread.turn import Turn, open_window
+from langmem_rolling.thread.turn import Turn
+from langmem_rolling.thread.windows import open_window
 from langmem_rolling.window import boundary
 from langmem_rolling.window.boundary import Boundaries
 from langmem_rolling.window.draft import Draft

@@ -31,7 +31,8 @@ from langmem_rolling.messages.parse import conversation_in
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.thread import incognito
 from langmem_rolling.thread.conversation import MESSAGES, Kind, place_of
-from langmem_rolling.thread.turn import WHOLE, Turn, archive
+from langmem_rolling.thread.storing import archive
+from langmem_rolling.thread.turn import WHOLE, Turn
 from langmem_rolling.window.changes import changes_between
 
 
@@ -181,7 +182,7 @@ def model_call(
     is_early = not (state or chain) and any(
         node.name == START and node.graph.has(MESSAGES) for node in nodes[:1]
     )
-    changes = changes_between(state, handed, core.settings.now())
+    changes = changes_between(state, handed, core.settings.now(caller.timezone))
     is_in_state = is_early or (bool(state) and (changes.is_shared or not caller.is_aside))
     turn = replace(
         thread.turn(config, state if is_in_state else handed), system=system, schemas=schemas

@@ -133,7 +133,7 @@ def load_contents(
     """Read a window's contents. The cost follows the window, not the thread."""
     shown = summaries.shown(session, thread)
     start = covered(shown)
-    recent = messages.branch(session, thread, start, at_hand=at_hand)
+    prompt, staying, recent = messages.for_window(session, thread, start, at_hand or {})
     working = working_notes.NONE
     if start or any(role_of(record.message) == "tool" for record in recent):
         working = working_notes.get(session, thread)
@@ -141,18 +141,13 @@ def load_contents(
         prompt = list(takewhile(lambda record: role_of(record.message) == "system", recent))
         return Contents(thread, prompt, shown, [], recent[len(prompt) :], listed, working)
 
-    spoken = messages.nearest(
-        session, thread, ("user", "assistant", "tool", "framework"), 0, back=False
-    )
-    prompt = messages.branch(session, thread, 0, min(spoken, start), at_hand) if spoken else []
-    staying = messages.pinned(session, thread, start)
     for at in working.kept:
         staying += messages.branch(session, thread, at, min(at + 1, start), at_hand)
     carried = {
         record.position: record
         for anchor in staying
         for record in step_around(session, thread, anchor)
-        if (spoken or 0) <= record.position < start
+        if (prompt[-1].position if prompt else -1) < record.position < start
     }
     if not recent or role_of(recent[0].message) != "user":
         opening = messages.nearest(session, thread, ("user",), start - 1, back=True)
@@ -208,6 +203,8 @@ class Frame:
     is_forced: bool = False
     """Whether to compact as if the window had reached its limit."""
     purpose: Purpose = "model call"
+    timezone: tzinfo | None = None
+    """The user's, where it is known. Else days are counted in the clock's."""
 
     @property
     def clears(self) -> bool:
@@ -239,7 +236,10 @@ class Draft:
     @cached_property
     def zone(self) -> tzinfo | None:
         """The zone of its dates. With no archive, nothing knows when a message was said."""
-        return self.frame.settings.zone if self.frame.addressable or self.frame.is_dated else None
+        frame = self.frame
+        return (
+            frame.timezone or frame.settings.zone if frame.addressable or frame.is_dated else None
+        )
 
     @cached_property
     def notes(self) -> Notes:

@@ -216,13 +216,12 @@ def make_counter(tokenizer: str | Callable[[str], int] | None, model: object = N
 
 def _lazy_count(name: str | None) -> Callable[[str], int]:
     @cache
-    def encodings() -> list[Any]:
+    def encodings() -> tuple[Any, ...]:
         found = [vocabulary.fetched(name)] if name else map(vocabulary.cached, vocabulary.SHA256)
-        return list(filter(None, found))
+        return tuple(filter(None, found))
 
     def count(text: str) -> int:
-        counts = [vocabulary.exact(encoding, text) for encoding in encodings()]
-        return max(counts) if counts else estimate(text)
+        return vocabulary.largest_count(encodings(), text) if encodings() else estimate(text)
 
     return count
 

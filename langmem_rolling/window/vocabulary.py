@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import tempfile
-from functools import partial
+from functools import lru_cache, partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,9 @@ _URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 _OLDER_MODEL = re.compile(r"(ft:)?gpt-(3\.?5|4)($|[-:])")
 _NEWER_MODEL = re.compile(r"(ft:)?((chat)?gpt-(4[o.]|[5-9])|o[1-9]($|[-:])|codex-)")
 _PIECE = 4_096
+# No token reaches from a visible character into the space after it.
+_SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
+_LONGEST_WORD = 64
 
 _fetched: "dict[str, Encoding | None]" = {}
 _fetching = new_lock()
@@ -87,6 +91,31 @@ def fetched(name: str) -> "Encoding | None":
                     type(error).__name__,
                 )
         return _fetched[name]
+
+
+def largest_count(encodings: "tuple[Encoding, ...]", text: str) -> int:
+    """Return the most tokens that a text takes in any of the encodings."""
+    if len(text) <= _PIECE:
+        first, *words = _SPACE_AFTER_WORD.split(text)
+        # Summaries and excerpts are new texts of old words, which are quicker to look up.
+        if words and max(map(len, words)) <= _LONGEST_WORD:
+            counts = map(_counts_after_space, words, repeat(encodings))
+            return max(map(sum, zip(_counts(first, encodings), *counts, strict=True)))
+    return max(exact(encoding, text) for encoding in encodings)
+
+
+def drop_cache() -> None:
+    """Forget the words counted so far, since they are users' text."""
+    _counts_after_space.cache_clear()
+
+
+def _counts(text: str, encodings: "tuple[Encoding, ...]") -> tuple[int, ...]:
+    return tuple([len(encoding.encode_ordinary(text)) for encoding in encodings])
+
+
+@lru_cache(maxsize=2**14)
+def _counts_after_space(word: str, encodings: "tuple[Encoding, ...]") -> tuple[int, ...]:
+    return _counts(f" {word}", encodings)
 
 
 def exact(encoding: "Encoding", text: str) -> int:

@@ -21,7 +21,8 @@ from langmem_rolling.integrations.checkpointer.views import StateReader, View
 from langmem_rolling.messages.providers.limits import MOST_BYTES
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.thread.turn import Turn, archive, limit_for
+from langmem_rolling.thread.storing import archive
+from langmem_rolling.thread.turn import Turn, limit_for
 from langmem_rolling.window.attachments import bytes_in
 from langmem_rolling.window.draft import COMPRESS_AT, Frame, Purpose
 

@@ -25,7 +25,8 @@ from langmem_rolling.messages.providers.refusals import is_overflow
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.thread.incognito import note_incognito
-from langmem_rolling.thread.turn import Turn, archive
+from langmem_rolling.thread.storing import archive
+from langmem_rolling.thread.turn import Turn
 from langmem_rolling.window.draft import COMPRESS_AT, Purpose
 from langmem_rolling.window.steps import without_empty_replies
 

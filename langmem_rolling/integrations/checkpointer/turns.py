@@ -244,7 +244,8 @@ def _caller(core: Core, config: RunnableConfig) -> Caller:
         if runtime
         else identify_outside_run(core.settings, config)
     )
-    return Caller(check_id("thread_id", caller.thread_id), caller.user_id, mode=caller.mode)
+    thread_id = check_id("thread_id", caller.thread_id)
+    return replace(caller, thread_id=thread_id, namespace="", thread_at_start=None)
 
 
 @contextmanager
