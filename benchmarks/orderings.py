@@ -1,6 +1,6 @@
 """Random sequences of turns, overlaps, edits and erasures: does any lose or leak a message?
 
-python -m benchmarks.orderings [--sqlite 5000] [--postgres 1000] [--first-seed 1000]
+python -m benchmarks.orderings [--sqlite 5000] [--postgres 1000] [--first-seed 1000] [--echoing]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import sys
 import traceback
 
 from benchmarks.backends import BACKENDS, empty, heading, own_server, row
+from tests.support.echoing import Echoing
 from tests.support.sequences import Sequence
 
 
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--sqlite", type=int, default=5_000)
     parser.add_argument("--postgres", type=int, default=1_000)
     parser.add_argument("--first-seed", type=int, default=1_000)
+    parser.add_argument("--echoing", action="store_true", help="models repeat all that they see")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     heading("Orderings", "back end", "sequences", "runs", "failed")
@@ -25,7 +27,7 @@ def main() -> None:
             runs = failed = 0
             for seed in range(options.first_seed, options.first_seed + count):
                 with empty(backend, server) as location:
-                    sequence = Sequence(seed, location)
+                    sequence = (Echoing if options.echoing else Sequence)(seed, location)
                     try:
                         sequence.play()
                     except Exception:

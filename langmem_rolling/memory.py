@@ -15,6 +15,7 @@ from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.erasure import erase
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import known as known_facts
+from langmem_rolling.facts.profile import check as check_profile
 from langmem_rolling.graph import Compiled, Graph, Nodes
 from langmem_rolling.identity.callers import Caller, check_id
 from langmem_rolling.identity.sharing import acting_user
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import TTLConfig
+    from pydantic import BaseModel
 
     from langmem_rolling.integrations.server import Factory
     from langmem_rolling.integrations.store.store import RollingStore
@@ -66,6 +68,7 @@ def open_core(settings: Settings, database: object, **options: Any) -> Core:
     """Open a core. Its erasures reach the database's checkpoints, whichever process wrote them."""
     core = Core(settings, database, **options)
     core.hooks.erase_messages.append(erasing.erase)
+    core.hooks.erase_quotes.append(erasing.erase_quotes)
     core.hooks.erase_derived.append(erasing.erase_derived)
     return core
 
@@ -104,6 +107,7 @@ class RollingMemory:
         summary_role: The role of the message that holds facts and summaries.
         timeout: Seconds for each of the memory's own calls to a model, summariser or retriever.
         extract_facts: Whether the model extracts lasting facts about each user.
+        profile: A Pydantic model whose fields extraction fills. Each field is a fact with a key.
         half_life: How long an unmentioned memory takes to fade by half. With None, none fades.
         background: Whether to compress, extract and embed ahead of need, off the turn's path.
         stream_events: Whether to write compactions and recall to a graph's `custom` stream.
@@ -136,6 +140,7 @@ class RollingMemory:
         summary_role: Literal["system", "user"] = "system",
         timeout: float = 60,
         extract_facts: bool = True,
+        profile: "type[BaseModel] | None" = None,
         half_life: timedelta | None = timedelta(days=30),
         background: bool = False,
         stream_events: bool = True,
@@ -156,6 +161,7 @@ class RollingMemory:
             summary_role=summary_role,
             timeout=timeout,
             extract_facts=extract_facts,
+            profile=check_profile(profile),
             half_life=half_life,
             background=background,
             stream_events=stream_events,
@@ -417,13 +423,14 @@ class RollingMemory:
 
     def _remember(
         self,
-        text: str,
+        text: Any,
         *,
         user_id: str,
         replaces: str | None = None,
         metadata: dict[str, Any] | None = None,
         pinned: bool = False,
         created_at: datetime | None = None,
+        field: str | None = None,
     ) -> Flow[Fact]:
         """State a fact that never fades. `replaces` is the id of a fact that it makes untrue.
 
@@ -437,7 +444,12 @@ class RollingMemory:
             metadata=metadata,
             pinned=pinned,
             created_at=created_at,
+            field=field,
         )
+
+    def _profile(self, user_id: str) -> Flow[Any]:
+        """Return a user's instance of the `profile` model. An unknown required field is None."""
+        return plain(partial(known_facts.profile, self._core, self._named(user_id, reads=True)))
 
     def _learn(self, user_id: str) -> Flow[list[Fact]]:
         """Extract facts now from all that the user said and that wasn't read yet."""
@@ -555,6 +567,7 @@ class RollingMemory:
     search, asearch = both(_search)
     facts, afacts = both(_facts)
     remember, aremember = both(_remember)
+    profile, aprofile = both(_profile)
     learn, alearn = both(_learn)
     forget, aforget = both(_forget)
     scrub, ascrub = both(_scrub)

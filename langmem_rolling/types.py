@@ -59,6 +59,8 @@ class ThreadInfo:
     user_id: str | None
     cursor: str
     """Its place in this list, for `before`. It holds if the thread moves up, or is erased."""
+    diary: str | None = None
+    """Its diary entry, once the user has left it."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,14 @@ class Fact:
     """Whether it stands in every window."""
     shared_id: str | None = None
     """The shared id, such as a team's, that it belongs to. None for the user's own."""
+    importance: int = 2
+    """From 1, for a detail, to 3, for what it would do harm to overlook."""
+    expires_at: datetime | None = None
+    """When a plan or a passing state is over. From then on it comes back only if asked for."""
+    contradicts: str | None = None
+    """The id of a fact that can't be true along with it, though the user spoke of no change."""
+    field: str | None = None
+    """The profile's field, if its text is the value of one."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +124,14 @@ class Explanation:
     limit: int
     missing: int = 0
     """How many more it held, which have since been erased or rewritten, or are shared no longer."""
+    diary: list[str] = field(default_factory=list)
+    """The entries on the user's other threads."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what a client needs to cite it, as JSON's types. The stream event has the same."""
         return {
             "facts": [{"id": f.id, "text": f.text, "shared_id": f.shared_id} for f in self.facts],
+            "diary": self.diary,
             "summaries": self.summaries,
             "recalled": [
                 {
@@ -130,6 +143,8 @@ class Explanation:
                     "created_at": hit.created_at.isoformat(),
                     "excerpt": hit.excerpt,
                     "shared_id": hit.shared_id,
+                    "reason": hit.reason,
+                    "outdated": hit.outdated,
                     "source": hit.source,
                 }
                 for hit in self.recalled

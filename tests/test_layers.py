@@ -87,7 +87,7 @@ def test_one_module_refuses_a_user():
         for node in ast.walk(tree)
         if isinstance(node, ast.Raise) and "OwnershipError" in ast.unparse(node)
     ]
-    assert raising == ["identity.ownership"]
+    assert set(raising) == {"identity.ownership"}
 
 
 def test_one_module_names_langgraphs_private_parts():

@@ -1,6 +1,6 @@
 """How those that keep copies, such as checkpoints and the vector store, attach to the core."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage
@@ -24,6 +24,10 @@ class Hooks:
     """
     erase_derived: list[Callable[[Session, Iterable[str]], None]] = field(default_factory=list)
     """The same, with the names of threads whose summaries or facts have gone."""
+    erase_quotes: list[Callable[[Session, str, Set[int]], bool]] = field(default_factory=list)
+    """The same, with a thread's name and the sources whose quotes must go from it."""
+    delete_threads: dict[int, Callable[[Sequence[str]], Flow[None]]] = field(default_factory=dict)
+    """Called after an erasure with the threads that went whole, for each saver that we wrap."""
     after_erasure: list[Callable[[], Flow[None]]] = field(default_factory=list)
     after_compaction: list[Callable[[Thread], Flow[None]]] = field(default_factory=list)
     namespace_owners: dict[object, OwnerOf] = field(default_factory=dict)

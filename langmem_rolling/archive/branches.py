@@ -5,9 +5,12 @@ from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
+from langmem_rolling.erasure.lineage import Walk, withdraw
+from langmem_rolling.erasure.lineage import changed as changed
 from langmem_rolling.facts import ledger
+from langmem_rolling.messages.text import full_text
 from langmem_rolling.recall import index
-from langmem_rolling.storage import facts, messages, threads, uploads, working_notes
+from langmem_rolling.storage import facts, lineage, messages, threads
 from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, Link, Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
@@ -24,30 +27,35 @@ def move_head(session: Session, thread: Thread, head: int | None, verbatim: int)
         fork = _link(session, thread, fork.parent)
     leaving = messages.links(session, thread, fork.position + 1 if fork else 0, thread.length)
 
+    walk = Walk(session)
+    walk.from_messages(thread, leaving, in_thread=False)
     withdraw(session, thread, leaving)
     messages.set_active(session, thread.scope, [link.id for link in leaving], ABANDONED)
     messages.set_active(session, thread.scope, [link.id for link in joining], CURRENT)
-    if records := messages.records(session, thread.scope, [link.id for link in joining]):
-        index.add(session, records)
+    records = messages.records(session, thread.scope, [link.id for link in joining])
+    index.add(session, lineage.usable(session, thread, records))
     thread = replace(thread, head=head, length=length, opened_at=min(thread.opened_at, length))
     tiling.outdate_for_branch(session, thread, leaving)
     tiling.retile(session, thread, length - verbatim)
     ledger.reconsider(session, thread.scope, [link.id for link in leaving + joining])
-    return changed(session, thread)
+    return _after(walk, session, thread)
 
 
 def revise(session: Session, thread: Thread, edits: Sequence[tuple[Link, BaseMessage]]) -> Thread:
     """Give archived messages new content. The old text is set aside, out of every recall."""
     links = [link for link, _ in edits]
     ids = [link.id for link in links]
+    walk = Walk(session)
+    for link, message in edits:
+        walk.from_messages(thread, [link], in_thread=True, new_text=full_text(message))
     withdraw(session, thread, links)
     tiling.outdate(session, thread, links)
     revised = [(link, supplant(session, thread, link, message)) for link, message in edits]
-    if current := [record for link, record in revised if link.active == CURRENT]:
-        index.add(session, current)
-    ledger.drop_derived(session, thread.scope, ids)
+    current = [record for link, record in revised if link.active == CURRENT]
+    index.add(session, lineage.usable(session, thread, current))
+    walk.drop_facts_of(thread, links)
     facts.mark_unread(session, thread.scope, ids)
-    return changed(session, thread)
+    return _after(walk, session, thread)
 
 
 def supplant(session: Session, thread: Thread, link: Link, message: BaseMessage) -> Record:
@@ -58,18 +66,9 @@ def supplant(session: Session, thread: Thread, link: Link, message: BaseMessage)
     return messages.overwrite(session, old, message)
 
 
-def withdraw(session: Session, thread: Thread, links: Sequence[Link]) -> None:
-    """Take messages out of recall, here and in the vector store."""
-    current = [link.id for link in links if link.active == CURRENT]
-    if records := messages.records(session, thread.scope, current):
-        index.remove(session, records)
-        uploads.retract(session, thread, [record.position for record in records])
-
-
-def changed(session: Session, thread: Thread) -> Thread:
-    """Save a thread under a new epoch, so that work begun on the old one is dropped."""
-    working_notes.delete(session, thread)
-    threads.save(session, replace(thread, epoch=thread.epoch + 1))
+def _after(walk: Walk, session: Session, thread: Thread) -> Thread:
+    changed(session, thread)
+    walk.finish()
     return threads.get(session, thread.id)
 
 

@@ -1,7 +1,7 @@
 """Reads the archive as it is: threads, their messages, and what stands behind an address."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -19,8 +19,18 @@ from langmem_rolling.messages.providers.media import standard_image
 from langmem_rolling.messages.text import content_text, encodable, full_text, role_of
 from langmem_rolling.recall.excerpts import heading, indented
 from langmem_rolling.recall.index import recallable_text
-from langmem_rolling.storage import browsing, connect, messages, summaries, threads, uploads
+from langmem_rolling.storage import (
+    browsing,
+    connect,
+    facts,
+    lineage,
+    messages,
+    summaries,
+    threads,
+    uploads,
+)
 from langmem_rolling.storage.columns import unpack_time
+from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import Stretch
 from langmem_rolling.storage.threads import Thread
@@ -37,6 +47,8 @@ class Page(NamedTuple):
     """Empty past the last page."""
     is_last: bool
     images: Sequence[Block] = ()
+    quoted: Mapping[str, str | None] = {}
+    """The address of each message on it, with the shared id that it belongs to."""
 
 
 def missing_memory(location: str) -> str | None:
@@ -58,7 +70,10 @@ def list_threads(
         scope = None if user_id is None else threads.find_scope(session, user_id)
         if user_id is not None and scope is None:
             return []
-        return list(map(_describe, browsing.list_threads(session, scope, count, rank)))
+        listed = browsing.list_threads(session, scope, count, rank)
+        entries = facts.diary(session, scope or 0, [thread.first.thread for thread in listed])
+    diary = {entry.diary_of: entry.text for entry in entries if entry.is_current}
+    return [_describe(thread, diary.get(thread.first.thread)) for thread in listed]
 
 
 def transcript(
@@ -67,6 +82,8 @@ def transcript(
     user_id: object = None,
     limit: object = None,
     before: object = None,
+    *,
+    with_system: bool = False,
 ) -> list[ArchivedMessage]:
     """Return the last messages of a thread's current branch before an address, oldest first."""
     name, user = check_id("thread_id", thread_id), optional_id("user_id", user_id)
@@ -76,14 +93,18 @@ def transcript(
         stop = None if before is None else _position(session, thread, before)
         if thread is None:
             return []
-        records = browsing.last_messages(
-            session, thread, thread.length if stop is None else stop, count
-        )
+        records: list[Record] = []
+        stop = thread.length if stop is None else stop
+        while page := browsing.last_messages(session, thread, stop, count and count - len(records)):
+            records[:0] = [r for r in page if with_system or role_of(r.message) != "system"]
+            if count in (None, len(records)):
+                break
+            stop = page[0].position
     return [ArchivedMessage(record.message, record.created_at, record.ref) for record in records]
 
 
 def history(core: Core, thread_id: object, user_id: object = None) -> list[BaseMessage]:
-    return [entry.message for entry in transcript(core, thread_id, user_id)]
+    return [entry.message for entry in transcript(core, thread_id, user_id, with_system=True)]
 
 
 def users(core: Core, prefix: object) -> list[str]:
@@ -106,11 +127,13 @@ class _ListedId(str):
     cursor: str
 
 
-def _describe(thread: browsing.Listed) -> ThreadInfo:
+def _describe(thread: browsing.Listed, diary: str | None) -> ThreadInfo:
     name = _ListedId(thread.name)
     name.cursor = f"cursor:{thread.rank.updated_at}:{thread.rank.head}"
     dates = thread.first.created_at, unpack_time(thread.rank.updated_at)
-    return ThreadInfo(name, _title(thread), *dates, thread.messages, thread.user_id, name.cursor)
+    return ThreadInfo(
+        name, _title(thread), *dates, thread.messages, thread.user_id, name.cursor, diary
+    )
 
 
 def _title(thread: browsing.Listed) -> str:
@@ -163,10 +186,10 @@ def read_original(core: Core, caller: Caller, ref: str, page: int, size: int) ->
             return None
         shared_id = shared.get(threads.get(session, stretch.thread).scope)
         texts = _texts(session, stretch, core.settings.now().tzinfo, shared_id)
-        found = _read_page(texts, page, size)
+        found, refs = _read_page(texts, page, size)
         later = _images(session, stretch)[(page - 1) * _IMAGES_A_PAGE :]
     is_last = found.is_last and len(later) <= _IMAGES_A_PAGE
-    return Page(found.text, is_last, later[:_IMAGES_A_PAGE])
+    return Page(found.text, is_last, later[:_IMAGES_A_PAGE], dict.fromkeys(refs, shared_id))
 
 
 def _images(session: Session, stretch: Stretch) -> list[Block]:
@@ -174,7 +197,8 @@ def _images(session: Session, stretch: Stretch) -> list[Block]:
     if stretch.stop > stretch.start + 1:
         return []
     thread = threads.get(session, stretch.thread)
-    said = [r.message for r in messages.branch(session, thread, stretch.start, stretch.stop)]
+    records = messages.branch(session, thread, stretch.start, stretch.stop)
+    said = [record.message for record in lineage.usable(session, thread, records)]
     attached = (b for m in said if recallable_text(m) for b in attachments_in(content_of(m)))
     return list(filter(None, map(standard_image, attached)))
 
@@ -189,11 +213,13 @@ def _behind(session: Session, access: Access, shared: Iterable[int], ref: str) -
     return next(filter(None, found), None)
 
 
-def _read_page(texts: Iterable[str], number: int, size: int) -> Page:
-    """Return a stretch's page, counted from 1. Its size is in bytes, which track tokens."""
-    skip, held = (number - 1) * size, b""
-    for text in texts:
+def _read_page(texts: Iterable[tuple[str, str]], number: int, size: int) -> tuple[Page, set[str]]:
+    """Return a stretch's page, counted from 1, and its addresses. Bytes track tokens."""
+    skip, held, refs = (number - 1) * size, b"", set[str]()
+    for ref, text in texts:
         data = encodable(text).encode()
+        if skip < len(data) or not refs:
+            refs.add(ref)
         held += data[skip : skip + size + 4]
         skip = max(skip - len(data), 0)
         if len(held) >= size + 4:
@@ -202,23 +228,27 @@ def _read_page(texts: Iterable[str], number: int, size: int) -> Page:
     stop = size
     while stop < len(held) and held[stop] & 0xC0 == 0x80:
         stop += 1
-    return Page(held[:stop].decode(errors="ignore"), len(held) <= stop)
+    return Page(held[:stop].decode(errors="ignore"), len(held) <= stop), refs
 
 
 def _texts(
     session: Session, stretch: Stretch, zone: tzinfo | None, shared_id: str | None
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
     thread, between = threads.get(session, stretch.thread), ""
     for start in range(stretch.start, stretch.stop, _MESSAGES_AT_ONCE):
         stop = min(start + _MESSAGES_AT_ONCE, stretch.stop)
-        for record in messages.branch(session, thread, start, stop):
+        for record in lineage.usable(
+            session, thread, messages.branch(session, thread, start, stop)
+        ):
             message = record.message
             # What our own tools returned may quote a message that has since been erased.
             read = full_text if role_of(message) == "system" else recallable_text
             text = read(message, verbatim=stretch.stop == stretch.start + 1)
             if text:
-                yield between + heading(
-                    message, record.created_at.astimezone(zone), record.ref, shared_id
+                yield (
+                    record.ref,
+                    between
+                    + heading(message, record.created_at.astimezone(zone), record.ref, shared_id),
                 )
-                yield indented(text) if stretch.stop > stretch.start + 1 else text
+                yield record.ref, indented(text) if stretch.stop > stretch.start + 1 else text
                 between = "\n"

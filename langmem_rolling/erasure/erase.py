@@ -1,7 +1,7 @@
 """Finds what `forget` and `prune` name, and sees its erasure through to the files."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -61,13 +61,15 @@ def forget(
     )
     if not isinstance(scrub, bool):
         raise InvalidInputError(f"scrub must be True or False, not {scrub!r}.")
-    count = _erase(core, lambda session: _forget(core, session, target), dry_run, scrub)
-    return count if dry_run else (yield from _finish(core, count, scrub))
+    removed = _erase(core, lambda session: _forget(core, session, target), dry_run, scrub)
+    return removed.counted if dry_run else (yield from _finish(core, [removed], scrub))
 
 
-def carry_out(core: Core, remove: Callable[[Session], Removed]) -> Flow[Erased]:
+def carry_out(
+    core: Core, remove: Callable[[Session], Removed], *, scrub: bool = True
+) -> Flow[Erased]:
     """Make a removal, and see it through to the files."""
-    return _finish(core, _erase(core, remove, dry_run=False))
+    return _finish(core, [_erase(core, remove, False, scrub)], scrub)
 
 
 def scrub(core: Core) -> None:
@@ -85,17 +87,16 @@ def prune(
             scopes = sorted({thread.scope for thread in threads.every(session)})
         else:
             scopes = list(filter(None, [threads.find_scope(session, user_id)]))
-    counts = [
+    done = [
         _erase(core, partial(_prune, core, scope=scope, expired=expired), dry_run)
         for scope in scopes
     ]
-    count = total(Erased(), *counts)
-    return count if dry_run else (yield from _finish(core, count))
+    return _counted(done) if dry_run else (yield from _finish(core, done))
 
 
 def _erase(
     core: Core, remove: Callable[[Session], Removed], dry_run: bool, scrub: bool = True
-) -> Erased:
+) -> Removed:
     removed = Removed()
     with suppress(_DryRunError), core.database.write() as session:
         removed = remove(session)
@@ -103,16 +104,23 @@ def _erase(
             raise _DryRunError
         if removed.anything:
             scrubs.request(session, core.settings.now(), deferred=not scrub)
-    return removed.counted
+    return removed
 
 
-def _finish(core: Core, count: Erased, scrub: bool = True) -> Flow[Erased]:
+def _counted(done: Sequence[Removed]) -> Erased:
+    return total(Erased(), *(removed.counted for removed in done))
+
+
+def _finish(core: Core, done: Sequence[Removed], scrub: bool = True) -> Flow[Erased]:
+    count = _counted(done)
     core.drop_caches()
     if scrub:
         scrubs.finish(core.database)
     logger.info("%s", count)
     for hook in core.hooks.after_erasure:
         yield from hook()
+    for delete in list(core.hooks.delete_threads.values()):
+        yield from delete([name for removed in done for name in removed.threads])
     return count
 
 
@@ -127,8 +135,9 @@ def _prune(
         if not (fact.stated or fact.pinned)
         and expired(fact.mentioned_at, strength_of(fact, core.settings))
     ]
-    removal = Removal(session, scope, core.hooks)
-    removal.of_facts(faded)
+    # What is pruned is old, and no secret: newer messages that say the same stay as they are.
+    removal = Removal(session, scope, core.hooks, finds_echoes=False)
+    removal.of_facts(faded, has_faded=True)
     for main in threads.in_scope(session, scope):
         parts = []
         for thread in threads.with_chains(session, main.name):
@@ -215,7 +224,7 @@ def _forget_fact(
         ):
             return Removed()
     removal = Removal(session, owner, core.hooks)
-    origins = ledger.origins(session, owner, key) if target.sources else ()
+    origins = ledger.origins(session, owner, [key]) if target.sources else ()
     removal.of_facts([key])
     for source in messages.records(session, owner, origins):
         within = _Target(thread_id=threads.get(session, source.thread).name)

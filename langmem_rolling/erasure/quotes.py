@@ -1,10 +1,6 @@
-"""Erases results of our tools that reach the archive only after what they quote was erased.
+"""Records what a thread's model is given, and erases quotes that it may read no longer."""
 
-An erasure finds the results that are archived. One that a running turn still holds is noted here,
-and checked once it is stored.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from langchain_core.messages import BaseMessage
@@ -14,82 +10,148 @@ from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.archive.writing import Stored
 from langmem_rolling.erasure import erase
-from langmem_rolling.erasure.removal import Removal, Removed, addresses_in, quoted_by
+from langmem_rolling.erasure.marks import CALL, QUOTES, quoted_by
+from langmem_rolling.erasure.removal import Removal, Removed
+from langmem_rolling.facts.standing import with_owner
 from langmem_rolling.identity import sharing
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.identity.ownership import access_of
-from langmem_rolling.messages.identity import hash_text
-from langmem_rolling.messages.text import content_text, role_of, tool_calls_of
-from langmem_rolling.storage import facts, messages, threads
+from langmem_rolling.messages.identity import hash_text, is_answer
+from langmem_rolling.messages.text import content_text, role_of
+from langmem_rolling.storage import facts, lineage, messages, threads
+from langmem_rolling.storage.lineage import Edge, key_at
+from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.threads import Thread
+
+Given = Mapping[str, str | None]
+"""Addresses, each with the shared id that it belongs to unless it is the user's own."""
 
 
-def note(core: Core, result: str, refs: Iterable[str]) -> str:
-    """Note the messages and facts that a tool's result quotes, and return it."""
-    core.quoting.put(hash_text(result), frozenset(refs))
-    return result
+def note_given(core: Core, thread: Thread, given: Given) -> None:
+    """Record that a thread's model is about to be given some messages and facts."""
+    sources = {key: shared_id for ref, shared_id in given.items() if (key := key_at(ref))}
+    if not sources:
+        return
+    with core.database.read() as session:
+        for edge in lineage.leading_from(session, sources, thread.id):
+            sources.pop(edge.source, None)
+    if sources:
+        with core.database.write(flush=False) as session:
+            names = filter(None, set(sources.values()))
+            scopes: dict[str | None, int] = {n: threads.find_scope(session, n) or 0 for n in names}
+            since = thread.head or 0
+            lineage.add(
+                session,
+                [
+                    Edge(key, thread.id, 0, since, scopes.get(name, 0))
+                    for key, name in sources.items()
+                ],
+            )
+            lineage.add_readers(session, scopes.values(), with_owner(session, thread).scope)
 
 
-def note_page(core: Core, caller: Caller, result: str) -> str:
-    """Do the same by the addresses in it. A message may itself cite one that is long gone."""
-    refs = addresses_in(result)
-    return note(core, result, refs - gone_among(core, caller, refs))
+def marked(core: Core, caller: Caller, result: str, given: Given) -> tuple[str, dict[str, object]]:
+    """Return a tool's result with the artifact that says what it quotes."""
+    # A state of plain dicts has no room for an artifact.
+    core.quoting.put(hash_text(result), frozenset(given))
+    # An incognito run writes nothing, unless our checkpointer will keep its result.
+    if caller.mode == "on" or caller.thread_at_start:
+        with core.database.read() as session:
+            thread = access_of(session, caller).thread
+        if thread:
+            note_given(core, thread, given)
+    return result, {QUOTES: sorted(given)}
+
+
+def quotes_in(core: Core, message: BaseMessage) -> set[str]:
+    """Return the addresses that a message quotes, if it is a result of our tools."""
+    if role_of(message) != "tool":
+        return set()
+    return quoted_by(message) or set(core.quoting.get(hash_text(content_text(message))) or ())
+
+
+def note_stored(core: Core, session: Session, thread: Thread, added: Sequence[Record]) -> None:
+    """Record what the results among some new messages quote."""
+    for record in added:
+        if keys := set(filter(None, map(key_at, quotes_in(core, record.message)))):
+            main = threads.find(session, thread.name) or thread
+            shared = {
+                edge.source: edge.shared for edge in lineage.leading_from(session, keys, main.id)
+            }
+            lineage.add(
+                session,
+                [Edge(key, thread.id, record.id, record.id, shared.get(key, 0)) for key in keys],
+            )
 
 
 def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
-    """Erase the results in a stored turn that quote what is gone. Return whether there were any."""
-    refs = {
-        ref
-        for result in _due(listing, stored)
-        for ref in core.quoting.get(hash_text(content_text(result))) or ()
-    }
+    """Erase a stored turn's quotes of what is gone or no longer shared. Tell if there were any."""
+    has_left = yield from follow_departures(core, stored.thread)
+    refs = {ref for quoted in _due(core, listing, stored) for ref in quoted}
     if not (refs and (gone := gone_among(core, Caller(stored.thread.name), refs))):
-        return False
-    yield from erase.carry_out(core, partial(_remove, core, stored.thread.name, gone))
+        return has_left
+    keys = set(filter(None, map(key_at, gone)))
+    yield from erase.carry_out(core, partial(_remove, core, stored.thread, keys))
     return True
 
 
-def _due(listing: Listing, stored: Stored) -> list[BaseMessage]:
-    """Return our tools' results in the turns that were just added to."""
-    if not stored.added:
-        return []
+def follow_departures(core: Core, thread: Thread) -> Flow[bool]:
+    """Take a team's text out of the threads of a user who has left it. Return if there was any."""
+    if core.settings.shared_ids is None:
+        return False
+    with core.database.read() as session:
+        owner = with_owner(session, thread)
+        read = lineage.scopes_read_by(session, owner.scope)
+    if not (read and (left := read - sharing.scopes(core, owner.user_id).keys())):
+        return False
+
+    def remove(session: Session) -> Removed:
+        session.lock(owner.scope)
+        own = [one.id for one in threads.with_their_chains(session, owner.scope)]
+        removal = Removal(session, owner.scope, core.hooks)
+        for scope in sorted(left):
+            removal.along(lineage.cut_off(session, scope, owner.scope, own))
+        return removal.finish()
+
+    # The team still has the text, so the file needn't be rewritten for it.
+    yield from erase.carry_out(core, remove, scrub=False)
+    return True
+
+
+def gone_among(core: Core, caller: Caller, refs: Iterable[str]) -> set[str]:
+    """Return the addresses of messages and facts that are erased, withheld or shared no longer."""
+    with core.database.read() as session:
+        access = access_of(session, caller)
+    gone, shared = set(filter(key_at, refs)), sharing.scopes(core, access.user_id)
+    with core.database.read() as session:
+        own = threads.find_scope(session, access.user_id) if access.user_id else None
+        here = [thread.scope for thread in (access.thread, *access.chains) if thread]
+        for scope in filter(None, {own, *here, *shared}):
+            rows = lineage.usable_among(session, scope, filter(None, map(messages.parse_ref, gone)))
+            keys = filter(None, (messages.parse_ref(ref, facts.REF_PREFIX) for ref in gone))
+            found = {fact.ref for fact in facts.by(session, scope, "id", keys)}
+            gone -= found | {f"{messages.REF_PREFIX}{row}" for row in rows}
+    return gone
+
+
+def _due(core: Core, listing: Listing, stored: Stored) -> list[set[str]]:
+    """Return what each of our tools' results quotes, in the turns that were just added to."""
     said: list[BaseMessage] = []
     reached = False
-    for item in reversed(listing.items):
+    for item in reversed(listing.items) if stored.added else ():
         if reached and item.role == "user":
             break
         reached |= item.message is stored.added[0].message
         said.append(item.message)
     # The model has yet to read that a fact is erased, or it would try again.
-    is_answered = bool(said) and role_of(said[0]) != "tool" and not tool_calls_of(said[0])
-    return [
-        message
-        for message in said
-        if quoted_by(message) and (is_answered or not (message.name or "").endswith("forget_fact"))
-    ]
+    is_over = bool(said) and (is_answer(said[0]) or role_of(said[0]) == "user")
+    quoted = (quotes_in(core, message) for message in said)
+    return [refs for refs in quoted if is_over or CALL not in refs]
 
 
-def gone_among(core: Core, caller: Caller, refs: Iterable[str]) -> set[str]:
-    """Return the addresses of messages and facts that are erased, or shared no longer."""
-    with core.database.read() as session:
-        access = access_of(session, caller)
-    # A summary's address comes with those of its messages.
-    gone = {ref for ref in refs if ref.startswith((messages.REF_PREFIX, facts.REF_PREFIX))}
-    shared = sharing.scopes(core, access.user_id)
-    with core.database.read() as session:
-        own = threads.find_scope(session, access.user_id) if access.user_id else None
-        here = [thread.scope for thread in (access.thread, *access.chains) if thread]
-        for scope in filter(None, {own, *here, *shared}):
-            rows = filter(None, map(messages.parse_ref, gone))
-            keys = filter(None, (messages.parse_ref(ref, facts.REF_PREFIX) for ref in gone))
-            found = {record.ref for record in messages.records(session, scope, rows)}
-            gone -= found | {fact.ref for fact in facts.by(session, scope, "id", keys)}
-    return gone
-
-
-def _remove(core: Core, thread_name: str, gone: set[str], session: Session) -> Removed:
-    if (thread := threads.find(session, thread_name)) is None:
-        return Removed()
-    removal = Removal(session, threads.locked(session, thread).scope, core.hooks)
-    removal.of_quotes(gone)
+def _remove(core: Core, thread: Thread, sources: set[int], session: Session) -> Removed:
+    thread = threads.locked(session, thread)
+    removal = Removal(session, thread.scope, core.hooks)
+    removal.along([edge for edge in lineage.leading_from(session, sources, thread.id) if edge.made])
     return removal.finish()

@@ -1,41 +1,31 @@
 """A user's facts as callers see them: to list, to state, to find and to learn."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain, zip_longest
-from typing import NamedTuple
 
-from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.browsing import check_limit
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import ledger
+from langmem_rolling.facts import profile as profiles
 from langmem_rolling.facts.metadata import pack_metadata, read_filter, unpack_metadata
 from langmem_rolling.facts.prompt import MAX_FACT_CHARACTERS
 from langmem_rolling.facts.standing import strength_of
-from langmem_rolling.identity import sharing, speakers
-from langmem_rolling.identity.callers import Caller, check_id, running_mode
-from langmem_rolling.identity.ownership import access_of
+from langmem_rolling.identity import sharing
+from langmem_rolling.identity.callers import check_id, running_mode
 from langmem_rolling.messages.providers.limits import window_limit
-from langmem_rolling.messages.text import own_words, role_of, to_json
-from langmem_rolling.recall.related import subjects, with_keys
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import facts, messages, threads
-from langmem_rolling.storage.facts import STATED, STATED_IN_A_TURN, FactRow
+from langmem_rolling.storage.facts import NOTABLE, STATED, STATED_IN_A_TURN, VITAL, FactRow
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.types import Fact, Source
 from langmem_rolling.window.open_window import embed_facts
-
-_NEAR = 5
-# How far back the speaker of a fact is looked for, in messages.
-_RECENT = 40
-# What a window puts around a fact's text, which a model may copy with it.
-_AS_SHOWN = re.compile(r"^(?:- )?(?:\[[-\d]{10}(?: fact:\d+)?\] )?|(?: \[[^]\[]+: [-\d to]+\])+$")
 
 
 def current(core: Core, user_id: object) -> list[Fact]:
@@ -66,10 +56,14 @@ def search(
             continue
         found = None
         if query:
-            found = yield from core.recall.search_facts(query, scope, None if wanted else count)
+            found = yield from core.recall.search_facts(query, scope, None)
         with core.database.read() as session:
             rows = _strongest_first(session, core.settings, scope) if found is None else found
-            rows = [fact for fact in rows if passes(unpack_metadata(fact.metadata))]
+            rows = [
+                fact
+                for fact in rows
+                if not fact.diary_of and passes(unpack_metadata(fact.metadata))
+            ]
             described = describe_facts(session, core.settings, scope, rows[:count])
         lists.append([replace(fact, shared_id=shared_id) for fact in described])
     in_order = zip_longest(*lists) if query else lists
@@ -78,7 +72,7 @@ def search(
 
 def remember(
     core: Core,
-    text: str,
+    text: object,
     user_id: object,
     replaces: str | None = None,
     source: int | None = None,
@@ -86,11 +80,14 @@ def remember(
     metadata: object = None,
     pinned: object = False,
     created_at: object = None,
+    field: str | None = None,
 ) -> Flow[Fact]:
     """State a fact. One that has a source message is erased, or abandoned, along with it."""
     user, packed = check_id("user_id", user_id), pack_metadata(metadata)
     if (mode := running_mode()) != "on":
         raise InvalidInputError(f"No fact can be stated in a run whose memory_mode is {mode!r}.")
+    if field is not None:
+        text = profiles.text_of(core.settings.profile, field, text)
     if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_FACT_CHARACTERS:
         raise InvalidInputError(
             f"A fact must be a text of 1 to {MAX_FACT_CHARACTERS:,} characters. "
@@ -107,12 +104,19 @@ def remember(
         scope = threads.ensure_scope(session, user)
         session.lock(scope)
         old = [] if replaces is None else [ledger.parse_id(str(replaces))]
-        if old and not facts.by(session, scope, "id", old):
+        replaced = [fact for fact in facts.by(session, scope, "id", old) if not fact.diary_of]
+        if old and not replaced:
             raise InvalidInputError(
                 f"This user has no fact {replaces!r} to replace. Use an id from their facts."
             )
         kind, sources = (STATED, []) if source is None else (STATED_IN_A_TURN, [source])
-        fact = ledger.record(session, scope, text.strip(), said_at, kind, sources, old)
+        # Editing a field's fact sets that field.
+        if replaced and not field and replaced[0].field and core.settings.profile:
+            field = replaced[0].field
+            text = profiles.text_of(core.settings.profile, field, text.removeprefix(f"{field}: "))
+        importance = VITAL if field else NOTABLE
+        new = ledger.statement(text.strip(), said_at, kind, field=field, importance=importance)
+        fact = ledger.record(session, scope, new, sources, old)
         # Saying a fact again takes nothing from it, unless the application replaces it by itself.
         if kind == STATED and fact.id in old:
             fact = replace(fact, pinned=pinned, metadata=packed)
@@ -124,7 +128,7 @@ def remember(
         later = [] if fact.is_current else facts.by(session, scope, "id", old)
         stated, *others = describe_facts(session, core.settings, scope, [fact, *later])
         stated = next((was for one in others for was in one.history if was.id == stated.id), stated)
-    if old:
+    if old or field:
         core.recalled.clear()
     yield from embed_facts(core, scope)
     return stated
@@ -147,74 +151,15 @@ def learn(core: Core, user_id: object) -> Flow[list[Fact]]:
         return describe_facts(session, core.settings, scope, sorted(rows, key=lambda fact: fact.id))
 
 
-def user_of(core: Core, caller: Caller) -> str | None:
-    """Return the user whose facts a run may read and change."""
-    with core.database.read() as session:
-        return access_of(session, caller).user_id
-
-
-class Statement(NamedTuple):
-    """A fact that an agent wants to keep, with who said it."""
-
-    text: str
-    """As it is to be stored."""
-    source: int | None
-    """The row id of its message, if that is in the archive."""
-    guest: str
-    """The name on that message, unless it is the user's."""
-
-
-def statement(core: Core, caller: Caller, text: str, state: Sequence[BaseMessage]) -> Statement:
-    """Work out whose fact an agent states. Their message may be only in the state as yet."""
-    with core.database.read() as session:
-        access = access_of(session, caller)
-        user_id, thread, request = access.user_id, access.thread, access.request
-        if not (thread and thread.user_id):
-            thread = request = None
-        recent = messages.branch(session, thread, thread.length - _RECENT) if thread else []
-        recent += messages.records(session, thread.scope, [request]) if thread and request else []
-    heard = [(None, message) for message in state[-_RECENT:]]
-    stored = [(record.id, record.message) for record in recent]
-    # The request comes last.
-    both: list[tuple[int | None, BaseMessage]] = [*heard, *stored] if request else [*stored, *heard]
-    asked = [(row, message) for row, message in both if role_of(message) == "user"]
-    said = [(speakers.guest_of(m.name, user_id), own_words(m)) for _, m in asked]
-    if not (user_id and said and (request or state)):
-        return Statement(text, request, speakers.USER)
-    places = speakers.who_said(text, said, user_id)
-    if len(places) > 1:
-        names = ", ".join(sorted(to_json(said[at][0] or user_id) for at in places))
+def profile(core: Core, user_id: str) -> BaseModel:
+    """Return a user's profile."""
+    if core.settings.profile is None:
         raise InvalidInputError(
-            "Nothing was stored, because several people speak here. Begin the fact with the name "
-            f"of the one who said it, and a colon. It is one of: {names}."
+            "This memory has no profile. Give RollingMemory profile=, a Pydantic model."
         )
-    guest = said[places[0]][0]
-    source = request if guest.casefold() == said[-1][0].casefold() else asked[places[0]][0]
-    own = speakers.unattributed(text, guest or user_id)
-    return Statement(own and speakers.attributed(own, guest), source, guest)
-
-
-def find(
-    core: Core, user_id: str, wanted: str, said_by: str | None = None
-) -> tuple[str | None, dict[str, str]]:
-    """Return the id of the fact with this text or id, or else the texts by id of those near it.
-
-    With `said_by`, only that speaker's own facts count.
-    """
     with core.database.read() as session:
-        if (scope := threads.find_scope(session, user_id)) is None:
-            return None, {}
-    core.recall.refresh(scope)
-    text = _AS_SHOWN.sub("", wanted)
-    with core.database.read() as session:
-        exact = facts.by(session, scope, "id", [ledger.parse_id(wanted.strip())])
-        exact += facts.by(session, scope, "digest", [ledger.digest_of(text)])
-        near = with_keys(session, scope, subjects(wanted), _NEAR)
-        if said_by is not None:
-            exact, near = (speakers.said_by(session, scope, f, said_by) for f in (exact, near))
-    if found := [fact for fact in exact if fact.is_current]:
-        return found[0].ref, {}
-    return None, {fact.ref: fact.text for fact in near}
+        scope = threads.find_scope(session, user_id)
+        return profiles.filled(core.settings.profile, facts.of_profile(session, scope or 0))
 
 
 def _strongest_first(session: Session, settings: Settings, scope: int) -> list[FactRow]:
@@ -239,7 +184,7 @@ def describe_facts(
     def describe(fact: FactRow, successor: FactRow | None, history: list[Fact]) -> Fact:
         return Fact(
             fact.ref,
-            fact.text,
+            profiles.value_in(fact),
             strength_of(fact, settings),
             fact.valid_from,
             successor.valid_from if successor else None,
@@ -248,6 +193,10 @@ def describe_facts(
             tuple(history),
             unpack_metadata(fact.metadata),
             fact.pinned,
+            importance=fact.importance,
+            expires_at=fact.expires_at,
+            contradicts=f"{facts.REF_PREFIX}{fact.contradicts}" if fact.contradicts else None,
+            field=fact.field,
         )
 
     def history(fact: FactRow) -> list[Fact]:

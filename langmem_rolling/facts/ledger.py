@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.recall import index
 from langmem_rolling.storage import facts
-from langmem_rolling.storage.facts import BARRED, STATED, FactRow
+from langmem_rolling.storage.facts import STATED, FactRow
 from langmem_rolling.storage.messages import parse_ref
 from langmem_rolling.storage.protocol import Session
 
@@ -34,20 +35,36 @@ def insert(session: Session, scope: int, fact: FactRow) -> FactRow:
     return fact
 
 
+def statement(text: str, said_at: datetime, stated: int, **more: Any) -> FactRow:
+    """Return a fact that is not stored yet."""
+    return FactRow(text, digest_of(text), stated, said_at, said_at, **more)
+
+
 def record(
     session: Session,
     scope: int,
-    text: str,
-    said_at: datetime,
-    stated: int,
+    new: FactRow,
     sources: Collection[int] = (),
     replaces: Collection[int] = (),
     repeats: int | None = None,
 ) -> FactRow:
     """Store a statement: as a new fact, or as one more mention of the fact that it repeats."""
-    same = facts.by(session, scope, "digest", [digest_of(text)])
+    said_at, stated = new.valid_from, new.stated
+    if new.field:
+        replaces = {
+            *replaces,
+            *(f.id for f in facts.of_profile(session, scope) if f.field == new.field),
+        }
+    same = facts.by(session, scope, "digest", [new.digest])
     same += facts.by(session, scope, "id", [repeats]) if repeats else []
-    current = [fact for fact in same if fact.is_current]
+    # A fact that is put in its twin's place corrects its spelling.
+    current = [
+        old
+        for old in same
+        if old.is_current
+        and old.field == new.field
+        and (old.text == new.text or old.id not in replaces)
+    ]
     if current:
         old = current[0]
         fact = replace(
@@ -55,10 +72,12 @@ def record(
             stated=STATED if STATED in (stated, old.stated) else max(stated, old.stated),
             mentioned_at=max(old.mentioned_at, said_at),
             mentions=old.mentions + 1,
+            importance=max(old.importance, new.importance),
+            lasting=old.lasting or new.lasting,
+            expires_at=new.expires_at or old.expires_at,
         )
         facts.update(session, scope, fact)
     else:
-        new = FactRow(text, digest_of(text), stated, said_at, said_at)
         fact = insert(session, scope, new)
         # Saying again what was superseded is a return to it, so what superseded it now goes.
         later = _reachable(session, scope, [old.id for old in same], "earlier")
@@ -72,7 +91,10 @@ def record(
     ]
     # Only the application takes a pin away, so what a model puts in a pinned fact's place has it.
     if stated != STATED and any(old.pinned and old.mentioned_at <= said_at for old in rivals):
-        facts.update(session, scope, replace(fact, pinned=True))
+        facts.update(session, scope, fact := replace(fact, pinned=True))
+    # A change of address is as important as the address was.
+    if (most := max((old.importance for old in rivals), default=0)) > fact.importance:
+        facts.update(session, scope, replace(fact, importance=most))
     if pairs:
         facts.add_successions(session, scope, pairs)
         settle(session, scope, [fact.id])
@@ -86,34 +108,35 @@ def reconsider(session: Session, scope: int, messages: Collection[int]) -> None:
         facts.expire_standing(session, scope)
 
 
-def drop_derived(session: Session, scope: int, messages: Collection[int]) -> set[int]:
-    """Delete the facts taken from these messages. Their other sources will be read again."""
+def taken_from(session: Session, scope: int, messages: Collection[int]) -> list[FactRow]:
+    """Return the facts taken from these messages, other than those that the application stated."""
     touched = {fact for fact, _, _ in facts.sources(session, scope, "message", messages)}
-    derived = {fact.id for fact in facts.by(session, scope, "id", touched) if fact.stated != STATED}
-    if derived:
-        facts.mark_unread(session, scope, _source_messages(session, scope, derived))
-        _delete(session, scope, derived)
-    return derived
+    return [fact for fact in facts.by(session, scope, "id", touched) if fact.stated != STATED]
 
 
-def forget(session: Session, scope: int, ids: Collection[int]) -> set[int]:
-    """Delete facts with their history, which would else be current again, and for good."""
-    doomed = {*ids, *_reachable(session, scope, ids, "later")}
-    facts.mark(session, scope, _source_messages(session, scope, doomed), BARRED)
-    _delete(session, scope, doomed)
-    return doomed
+def drop(session: Session, scope: int, rows: Collection[FactRow]) -> None:
+    """Delete facts. What is left of their sources will be read again."""
+    if rows:
+        read = _source_messages(session, scope, [fact.id for fact in rows if not fact.diary_of])
+        facts.mark_unread(session, scope, read)
+        delete(session, scope, {fact.id for fact in rows})
 
 
-def origins(session: Session, scope: int, fact: int) -> set[int]:
-    """Return the messages that a fact, and those that it superseded, came from."""
-    return _source_messages(session, scope, {fact, *_reachable(session, scope, [fact], "later")})
+def with_history(session: Session, scope: int, ids: Collection[int]) -> list[FactRow]:
+    """Return facts and those that they superseded, which would be current again without them."""
+    return facts.by(session, scope, "id", {*ids, *_reachable(session, scope, ids, "later")})
+
+
+def origins(session: Session, scope: int, ids: Collection[int]) -> set[int]:
+    """Return the messages that facts, and those that they superseded, came from."""
+    return _source_messages(session, scope, [fact.id for fact in with_history(session, scope, ids)])
 
 
 def _source_messages(session: Session, scope: int, ids: Collection[int]) -> set[int]:
     return {message for _, message, _ in facts.sources(session, scope, "fact", ids)}
 
 
-def _delete(session: Session, scope: int, ids: set[int]) -> None:
+def delete(session: Session, scope: int, ids: set[int]) -> None:
     earlier = _reachable(session, scope, ids, "later") - ids
     # What came before a deleted fact is still superseded by what came after it.
     bridges = [

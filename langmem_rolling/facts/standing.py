@@ -1,14 +1,14 @@
 """Chooses the facts that stand in a thread's window."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
-from langmem_rolling.recall.related import with_keys
+from langmem_rolling.facts import diary
 from langmem_rolling.recall.strength import strength
-from langmem_rolling.recall.topics import VITAL
 from langmem_rolling.settings import Settings
-from langmem_rolling.storage import facts, threads
-from langmem_rolling.storage.facts import FactRow
+from langmem_rolling.storage import facts, lineage, threads
+from langmem_rolling.storage.facts import MINOR, VITAL, FactRow
 from langmem_rolling.storage.protocol import Database, Session
 from langmem_rolling.storage.threads import Thread
 
@@ -21,7 +21,7 @@ _LINE = 10
 
 
 def strength_of(fact: FactRow, settings: Settings) -> float:
-    if fact.stated or fact.pinned or settings.half_life is None:
+    if (fact.stated and not fact.diary_of) or fact.pinned or settings.half_life is None:
         return 1.0
     return strength(settings.now() - fact.mentioned_at, settings.half_life, fact.mentions)
 
@@ -34,20 +34,33 @@ def with_owner(session: Session, thread: Thread) -> Thread:
 
 
 def held(session: Session, thread: Thread) -> tuple[bool, list[FactRow] | None]:
-    """Return whether facts were ever chosen for a thread, and the choice if it is still true."""
+    """Return whether the user has stayed in a thread since its facts were chosen, and that choice.
+
+    The choice is None if it has to be made again.
+    """
     if (thread := with_owner(session, thread)).user_id is None:
         return True, []
-    ever, ids = facts.standing(session, thread)
+    has_stayed, ids = facts.standing(session, thread)
+    if not has_stayed or ids is None:
+        return has_stayed, None
     if not ids:
-        return ever, None if ids is None else []
+        return True, []
     rows = {fact.id: fact for fact in facts.by(session, thread.scope, "id", ids) if fact.is_current}
-    return ever, [rows[key] for key in ids] if len(rows) == len(ids) else None
+    return True, [rows[key] for key in ids] if len(rows) == len(ids) else None
 
 
 def strongest(
-    session: Session, scope: int, settings: Settings, room: int, count: Callable[[str], int]
+    session: Session,
+    scope: int,
+    settings: Settings,
+    room: int,
+    count: Callable[[str], int],
+    others: Sequence[int] = (),
 ) -> list[FactRow]:
-    """Return the pinned facts, and the vital and the strongest that fit with them in `room`."""
+    """Return the pinned facts, and what fits with them in `room`, the most important first.
+
+    The diary entries of the threads in `others` come last.
+    """
     chosen = {fact.id: fact for fact in facts.pinned(session, scope)}
     room -= sum(count(fact.text) + _LINE for fact in chosen.values())
 
@@ -63,20 +76,47 @@ def strongest(
                 left -= size
         return most - left
 
-    # An allergy doesn't fade, and no number of newer facts may crowd it out.
-    room -= take(with_keys(session, scope, {VITAL}, _CANDIDATES), room * 2 // 3)
-    rated = [(strength_of(f, settings), f) for f in facts.freshest(session, scope, _CANDIDATES)]
-    rated.sort(key=lambda p: (p[0], bool(p[1].stated), p[1].mentioned_at, p[1].id), reverse=True)
-    take((fact for rating, fact in rated if rating >= FADED), room)
-    return list(chosen.values())
+    now, rated = settings.now(), list[tuple[tuple[object, ...], FactRow]]()
+    for fact in facts.most_important(session, scope, _CANDIDATES) + facts.freshest(
+        session, scope, _CANDIDATES
+    ):
+        rating, is_over = strength_of(fact, settings), fact.expires_at and fact.expires_at < now
+        if not is_over and (
+            rating >= FADED
+            or fact.importance == VITAL
+            or (fact.lasting and fact.importance > MINOR)
+        ):
+            rank = bool(fact.field), fact.importance, bool(fact.lasting or fact.stated), rating
+            rated.append(((*rank, bool(fact.stated), fact.mentioned_at, fact.id), fact))
+    ranked = [fact for _, fact in sorted(rated, key=itemgetter(0), reverse=True)]
+    room -= take((fact for fact in ranked if fact.importance == VITAL), room * 2 // 3)
+    entries = diary.to_show(session, scope, list(others))
+    room -= take((entry for entry in entries if strength_of(entry, settings) >= FADED), room // 2)
+    take(ranked, room)
+    return sorted(chosen.values(), key=lambda fact: bool(fact.diary_of))
+
+
+def beside(session: Session, settings: Settings, scope: int, thread: int) -> list[int]:
+    """Return the threads whose diary entries a thread is given."""
+    is_kept = diary.is_kept(settings)
+    return facts.latest_others(session, scope, thread, diary.LATEST) if is_kept else []
 
 
 def choose(
-    database: Database, thread: Thread, settings: Settings, room: int, count: Callable[[str], int]
+    database: Database,
+    thread: Thread,
+    settings: Settings,
+    room: int,
+    count: Callable[[str], int],
 ) -> list[FactRow]:
-    """Choose a window's facts, and hold them until the next compaction."""
+    """Choose a window's facts and diary, and hold them until there is a reason to choose again."""
     with database.write() as session:
         thread = with_owner(session, threads.locked(session, with_owner(session, thread)))
-        chosen = strongest(session, thread.scope, settings, room, count)
+        # A sub-agent is given none of its user's conversations.
+        others = [] if thread.chain else beside(session, settings, thread.scope, thread.id)
+        diary.catch_up(session, thread.scope, others)
+        chosen = strongest(session, thread.scope, settings, room, count, others)
         facts.set_standing(session, thread, [fact.id for fact in chosen])
+        given = (lineage.fact_key(fact.id) for fact in chosen)
+        lineage.add(session, [lineage.Edge(key, thread.id, 0, thread.head or 0) for key in given])
     return chosen

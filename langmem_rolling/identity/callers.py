@@ -17,6 +17,8 @@ from langmem_rolling.settings import Settings
 from langmem_rolling.storage.threads import Thread
 
 MAX_ID_BYTES = 512
+NOBODY = ""
+"""The user of a run that gives `user_id=None`: as a rule, it has failed to look its user up."""
 
 Mode = Literal["on", "read_only", "off"]
 """A run's `memory_mode`. Each is stricter than the one before."""
@@ -90,7 +92,12 @@ def _user_of(settings: Settings, config: RunnableConfig, context: object) -> str
             f"The run's context has the user_id {in_context!r}, and its config {in_config!r}. "
             "Give the user in one of them only."
         )
-    return signed_in or in_context or in_config
+    return (
+        signed_in
+        or in_context
+        or in_config
+        or (NOBODY if users.is_denied(config, context) else None)
+    )
 
 
 def identify_outside_run(settings: Settings, config: RunnableConfig) -> Caller:

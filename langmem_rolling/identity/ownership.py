@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from langmem_rolling.archive.placing import awaits_erased_reply
 from langmem_rolling.errors import OwnershipError
-from langmem_rolling.identity.callers import Caller
+from langmem_rolling.identity.callers import NOBODY, Caller
 from langmem_rolling.recall import index
-from langmem_rolling.storage import messages, threads, uploads
+from langmem_rolling.storage import lineage, messages, threads, uploads
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
@@ -25,6 +25,11 @@ def was_erased_in_mid_turn(session: Session, caller: Caller, thread: Thread) -> 
 
 
 def check_owner(thread: Thread, user_id: str | None) -> None:
+    if user_id == NOBODY and thread.user_id:
+        raise OwnershipError(
+            f"The thread {thread.name!r} has an owner, and this run gives user_id=None. Give the "
+            "owner's id, or leave user_id out to act for the owner."
+        )
     if user_id is not None and thread.user_id not in (None, user_id):
         raise OwnershipError(
             f"The thread {thread.name!r} belongs to another user than {user_id!r}. "
@@ -56,14 +61,14 @@ class Access(NamedTuple):
 
 def access_of(session: Session, caller: Caller) -> Access:
     if (thread := find_thread(session, caller.thread_id, caller.user_id)) is None:
-        return Access(caller.user_id, None, [], None)
+        return Access(caller.user_id or None, None, [], None)
     if thread.erasures and was_erased_in_mid_turn(session, caller, thread):
         return Access(None, None, [], None)
     chains = [chain for chain in threads.with_chains(session, thread.name) if chain.chain]
     own = [_graph_of(c) for c in chains if f"{caller.graph}|".startswith(f"{_graph_of(c)}|")]
     if inmost := max(own, key=len, default=""):
         chains = [c for c in chains if f"{_graph_of(c)}|".startswith(f"{inmost}|")]
-    user_id = thread.user_id or caller.user_id
+    user_id = thread.user_id or caller.user_id or None
     return Access(user_id, thread, chains, _request_in(session, thread), bool(inmost))
 
 
@@ -78,15 +83,15 @@ def open_thread(session: Session, name: str, user_id: str | None, chain: str = "
 
 def lock_thread(session: Session, name: str, user_id: str | None) -> Thread:
     """The first half of `open_thread`. A thread that exists is neither checked nor claimed."""
-    return _locked(session, name, "", user_id)
+    return _locked(session, name, "", user_id or None)
 
 
 def enter(session: Session, thread: Thread, user_id: str | None, chain: str = "") -> Thread:
     """The second half of `open_thread`."""
-    if user_id not in (None, thread.user_id):
+    if user_id is not None and (user_id or None) != thread.user_id:
         if not is_erased(session, thread):
             check_owner(thread, user_id)
-        thread = _claim(session, thread, user_id)
+        thread = _claim(session, thread, user_id or None)
     return _locked(session, thread.name, chain, None) if chain else thread
 
 
@@ -125,7 +130,9 @@ def _claim(session: Session, thread: Thread, user_id: str | None) -> Thread:
         uploads.retract(session, thread, None)
     thread = threads.move(session, thread, scope)
     if records:
-        index.add(session, [record._replace(scope=scope) for record in records])
+        index.add(
+            session, [r._replace(scope=scope) for r in lineage.usable(session, thread, records)]
+        )
     return thread
 
 

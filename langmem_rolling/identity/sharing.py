@@ -13,7 +13,7 @@ from langmem_rolling.facts import standing
 from langmem_rolling.identity.callers import Caller, bound_user, check_id, check_user, optional_id
 from langmem_rolling.identity.ownership import access_of
 from langmem_rolling.recall.excerpts import shared_by
-from langmem_rolling.storage import readers, threads
+from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.types import Hit
 
@@ -29,7 +29,7 @@ class SharedFact(FactRow):
 
 def shared_ids(core: Core, user_id: str | None) -> list[str]:
     """Return the shared ids that a user reads now. Call it outside any transaction."""
-    if core.settings.shared_ids is None or user_id is None:
+    if core.settings.shared_ids is None or not user_id:
         return []
     given = core.settings.shared_ids(user_id) or ()
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
@@ -97,16 +97,12 @@ def standing_facts(
 
 
 def scopes_to_quote(core: Core, caller: Caller) -> dict[int, str]:
-    """Return the shared scopes that a run's tools may quote, once their erasures can find it."""
+    """Return the shared scopes that a run's tools may quote."""
     if core.settings.shared_ids is None:
         return {}
     with core.database.read() as session:
         access = access_of(session, caller)
-    shared = scopes(core, access.user_id)
-    if shared and access.thread and caller.mode == "on":
-        with core.database.write() as session:
-            readers.add(session, shared, access.thread.scope)
-    return shared
+    return scopes(core, access.user_id)
 
 
 def _labelled_size(count: Callable[[str], int], label: int, text: str) -> int:

@@ -1,8 +1,8 @@
-"""Whose words a fact is. A message's `name`, unless it is the user's id, is a guest's."""
+"""Whose words a fact is. Where several speak, a `name` other than the user's id is a guest's."""
 
 from collections.abc import Sequence
 
-from langmem_rolling.recall.related import subjects
+from langmem_rolling.facts.support import words_of
 from langmem_rolling.storage import facts, messages
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.protocol import Session
@@ -35,9 +35,9 @@ def who_said(text: str, said: Sequence[tuple[str, str]], user_id: str) -> list[i
 
     That is the speaker whose name leads it, or else whoever said most of its words.
     """
-    about = subjects(text)
+    about = words_of(text)
     ratings = [
-        (_bears(text, guest or user_id), len(about & subjects(words))) for guest, words in said
+        (_bears(text, guest or user_id), len(about & words_of(words))) for guest, words in said
     ]
     best = max(ratings)
     places = {said[at][0].casefold(): at for at, rating in enumerate(ratings) if rating == best}
@@ -46,7 +46,7 @@ def who_said(text: str, said: Sequence[tuple[str, str]], user_id: str) -> list[i
 
 def of_one_speaker(session: Session, scope: int, ids: Sequence[int]) -> tuple[str, list[int]]:
     """Return one speaker and those of the messages that are theirs. The user comes first."""
-    guests = _guests(session, scope, ids)
+    guests = guests_of(session, scope, ids)
     guest = USER if USER in guests.values() else guests[ids[0]]
     return guest, [key for key in ids if guests[key].casefold() == guest.casefold()]
 
@@ -54,7 +54,7 @@ def of_one_speaker(session: Session, scope: int, ids: Sequence[int]) -> tuple[st
 def said_by(session: Session, scope: int, rows: Sequence[FactRow], guest: str) -> list[FactRow]:
     """Return the facts that one speaker may repeat or replace: their own."""
     sources = facts.sources(session, scope, "fact", [fact.id for fact in rows])
-    guests = _guests(session, scope, [message for _, message, _ in sources])
+    guests = guests_of(session, scope, [message for _, message, _ in sources])
     speaker = {fact: guests[message].casefold() for fact, message, _ in sources}
     return [
         fact
@@ -63,8 +63,18 @@ def said_by(session: Session, scope: int, rows: Sequence[FactRow], guest: str) -
     ]
 
 
-def _guests(session: Session, scope: int, ids: Sequence[int]) -> dict[int, str]:
-    return {key: guest_of(name, user) for key, name, user in messages.speakers(session, scope, ids)}
+def guests_of(session: Session, scope: int, ids: Sequence[int]) -> dict[int, str]:
+    """Return who wrote each of some messages."""
+    guests = {
+        key: guest_of(name, user) for key, name, user in messages.speakers(session, scope, ids)
+    }
+    named = (
+        facts.threads_of(session, scope, filter(guests.get, guests)) if any(guests.values()) else {}
+    )
+    # Whoever is alone in a thread is its owner, whatever their display name.
+    samples = {thread: key for key, thread in named.items()}
+    groups = {t for t, key in samples.items() if facts.has_other_speakers(session, scope, key)}
+    return {key: guest if named.get(key) in groups else USER for key, guest in guests.items()}
 
 
 def _bears(text: str, guest: str) -> bool:

@@ -24,6 +24,14 @@ def claimed(config: RunnableConfig, context: object) -> tuple[object, object]:
     return getattr(context, "user_id", named), (config.get("configurable") or {}).get("user_id")
 
 
+def is_denied(config: RunnableConfig, context: object) -> bool:
+    """Tell whether a run says that it has no user, unlike one that leaves its user unsaid."""
+    in_context = (
+        "user_id" in context if isinstance(context, Mapping) else hasattr(context, "user_id")
+    )
+    return in_context or "user_id" in (config.get("configurable") or {})
+
+
 def identified(settings: Settings, config: RunnableConfig, context: object) -> object:
     """Return what the application's `identify` says, if there is one and a run to ask it about."""
     has_run = config.get("configurable") or context is not None

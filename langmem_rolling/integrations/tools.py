@@ -1,10 +1,10 @@
 """Tools with which an agent searches and reads the archive, and states and forgets facts."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
@@ -14,9 +14,11 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow, both
 from langmem_rolling.archive import browsing as browse
 from langmem_rolling.erasure import erase, quotes
+from langmem_rolling.erasure.marks import CALL
 from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.facts import by_agents
 from langmem_rolling.facts import known as facts
-from langmem_rolling.identity.callers import running_caller
+from langmem_rolling.identity.callers import Caller, running_caller
 from langmem_rolling.messages.parse import parse_messages
 from langmem_rolling.messages.providers.blocks import Block, text_block
 from langmem_rolling.messages.providers.calls import IMAGES, takes_images_in_results
@@ -51,7 +53,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
 
     def search_memory(
         query: str = "", since: str | None = None, until: str | None = None
-    ) -> Flow[str]:
+    ) -> Flow[Result]:
         """Search this user's facts and all earlier conversation, for what you can no longer see.
 
         Args:
@@ -59,28 +61,34 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             since: The first day to search, as YYYY-MM-DD.
             until: The last day to search, as YYYY-MM-DD.
         """
-        now, caller = core.settings.now(), running_caller(core.settings)
+        caller = running_caller(core.settings)
+        now = core.settings.now(caller.timezone)
         if caller.mode == "off":
-            return _OFF
+            return _OFF, None
         try:
             first, last = _midnight(now, since, 0), _midnight(now, until, 1)
         except (ValueError, OverflowError):
-            return "Give since and until as YYYY-MM-DD, or leave them out."
+            return "Give since and until as YYYY-MM-DD, or leave them out.", None
         if first and last and first > last:
-            return "since is after until. Swap them."
+            return "since is after until. Swap them.", None
         if not (query.strip() or first or last):
             last = now + timedelta(1)
         if not (caller.thread_id or caller.user_id):
-            return _NO_CALLER
+            return _NO_CALLER, None
         hits = yield from search_for_agent(core, caller, query, _HITS, first, last)
-        user_id = facts.user_of(core, caller)
+        user_id = by_agents.user_of(core, caller)
         known = (
             (yield from facts.search(core, user_id, query, limit=_HITS))
             if user_id and query.strip()
             else []
         )
         lines = [
-            fact_line(shared_by(fact.shared_id) + fact.text, fact.valid_from, now.tzinfo, fact.id)
+            fact_line(
+                shared_by(fact.shared_id) + f"{fact.field}: " * bool(fact.field) + fact.text,
+                fact.valid_from,
+                now.tzinfo,
+                fact.id,
+            )
             for fact in known
             if not (first and fact.valid_from < first) and not (last and fact.valid_from >= last)
         ]
@@ -89,8 +97,9 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         excerpts = render(hits, tokens - count(text), count, now.tzinfo, marking=marking)
         text = "\n".join(filter(None, [text, excerpts.text]))
         if not text:
-            return "Nothing was found. Try other words or other dates."
-        return quotes.note(core, text, [*(hit.ref for hit in hits), *(fact.id for fact in known)])
+            return "Nothing was found. Try other words or other dates.", None
+        given = {hit.ref: hit.shared_id for hit in excerpts.hits}
+        return quotes.marked(core, caller, text, given | {f.id: f.shared_id for f in known})
 
     def read_memory(
         ref: str, page: int = 1, runtime: ToolRuntime[Any, Any] = _NO_RUNTIME
@@ -112,12 +121,12 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         if not (found.text or found.images):
             return "There is no such page.", None
         ending = "This is the last page." if found.is_last else f"There is more on page {page + 1}."
-        text = quotes.note_page(core, caller, f"{fence('recalled', found.text)}\n{ending}")
-        return _showing(text, found.images, runtime)
+        text = f"{fence('recalled', found.text)}\n{ending}"
+        return _showing(*quotes.marked(core, caller, text, found.quoted), found.images, runtime)
 
     def remember_fact(
         fact: str, replaces: str | None = None, runtime: ToolRuntime[Any, Any] = _NO_RUNTIME
-    ) -> Flow[str]:
+    ) -> Flow[Result]:
         """Keep a lasting fact about the user, for all their conversations.
 
         Args:
@@ -126,21 +135,25 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         """
         caller, state = running_caller(core.settings), _messages_of(runtime)
         if not incognito.keeps_turn(core, caller, state):
-            return _UNCHANGED
-        user_id = facts.user_of(core, caller)
+            return _UNCHANGED, None
+        user_id = by_agents.user_of(core, caller)
         if user_id is None:
-            return _NO_USER
+            return _NO_USER, None
         try:
-            text, source, guest = facts.statement(core, caller, fact.strip(), state)
-            old, near = facts.find(core, user_id, replaces, guest) if replaces else (None, {})
+            text, source, guest = by_agents.statement(core, caller, fact.strip(), state)
+            old, near = by_agents.find(core, user_id, replaces, guest) if replaces else (None, {})
             if replaces and old is None:
-                return quotes.note(core, f"Nothing was stored. {_no_such_fact(near)}", near)
+                return _no_such_fact(core, caller, "stored", near)
             stated = yield from facts.remember(core, text, user_id, old, source)
         except InvalidInputError as error:
-            return str(error)
-        return quotes.note(core, f"Remembered as {stated.id}.", [stated.id])
+            return str(error), None
+        return quotes.marked(
+            core, caller, f"Remembered as {stated.id}.", dict.fromkeys([stated.id, CALL])
+        )
 
-    def forget_fact(fact: str, sources: bool = False) -> Flow[str]:
+    def forget_fact(
+        fact: str, sources: bool = False, runtime: ToolRuntime[Any, Any] = _NO_RUNTIME
+    ) -> Flow[Result]:
         """Erase a fact about the user for good, when they ask you to.
 
         Args:
@@ -148,28 +161,40 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             sources: Whether to erase the messages in which the user said it too.
         """
         if (caller := running_caller(core.settings)).mode != "on":
-            return _UNCHANGED
-        user_id = facts.user_of(core, caller)
+            return _UNCHANGED, None
+        user_id = by_agents.user_of(core, caller)
         if user_id is None:
-            return _NO_USER
-        found, near = facts.find(core, user_id, fact)
+            return _NO_USER, None
+        # A guest may take back what they said, and nothing else.
+        guest = by_agents.asker(core, caller, _messages_of(runtime))
+        found, near = by_agents.find(core, user_id, fact, guest or None)
         if found is None:
-            return quotes.note(core, f"Nothing was erased. {_no_such_fact(near)}", near)
+            return _no_such_fact(core, caller, "erased", near)
+        # The request names the fact as a rule, so the erasure must reach this thread.
+        quotes.marked(core, caller, "", {found: None})
         yield from erase.forget(core, {"user_id": user_id, "fact_id": found}, sources=sources)
         done = (
             "The fact is erased, and so are the messages that it came from."
             if sources
-            else "The fact is erased. The messages in which it was said are still in the archive."
+            else "The fact is erased. The messages in which it was said will not be recalled."
         )
         # A call that gave the fact's text must go too, once the turn is over.
-        return done if fact == found else quotes.note(core, f"{done} It was {found}.", [found])
+        given = dict.fromkeys([found, CALL])
+        return (
+            (done, None)
+            if fact == found
+            else quotes.marked(core, caller, f"{done} It was {found}.", given)
+        )
 
-    def tool(flow: Callable[..., Flow[Any]], **options: Any) -> BaseTool:
-        name = prefix + flow.__name__
-        return StructuredTool.from_function(*both(flow), name, parse_docstring=True, **options)
-
-    reader = tool(read_memory, response_format="content_and_artifact")
-    return [tool(search_memory), reader, tool(remember_fact), tool(forget_fact)]
+    return [
+        StructuredTool.from_function(
+            *both(flow),
+            prefix + flow.__name__,
+            parse_docstring=True,
+            response_format="content_and_artifact",
+        )
+        for flow in cast(Any, (search_memory, read_memory, remember_fact, forget_fact))
+    ]
 
 
 def _messages_of(runtime: ToolRuntime[Any, Any] | None) -> list[BaseMessage]:
@@ -181,14 +206,16 @@ def _messages_of(runtime: ToolRuntime[Any, Any] | None) -> list[BaseMessage]:
     return []
 
 
-def _showing(text: str, images: Sequence[Block], runtime: ToolRuntime[Any, Any] | None) -> Result:
+def _showing(
+    text: str, marks: dict[str, Any], images: Sequence[Block], runtime: ToolRuntime[Any, Any] | None
+) -> Result:
     if not images:
-        return text, None
+        return text, marks
     replies = [message for message in _messages_of(runtime) if isinstance(message, AIMessage)]
     if replies and not takes_images_in_results(replies[-1]):
         # A state that is sent as it is would be refused from now on. A window shows these.
-        return text, {IMAGES: list(images)}
-    return [text_block(text), *images], None
+        return text, marks | {IMAGES: list(images)}
+    return [text_block(text), *images], marks
 
 
 def _midnight(now: datetime, day: str | None, days_after: int) -> datetime | None:
@@ -198,10 +225,9 @@ def _midnight(now: datetime, day: str | None, days_after: int) -> datetime | Non
     return datetime.combine(named, time(), now.tzinfo)
 
 
-def _no_such_fact(near: dict[str, str]) -> str:
+def _no_such_fact(core: Core, caller: Caller, done: str, near: dict[str, str]) -> Result:
     if not near:
-        return "There is no such fact."
+        return f"Nothing was {done}. There is no such fact.", None
     listed = "\n".join(f"{key}: {' '.join(text.split())}" for key, text in near.items())
-    return (
-        f"No fact has that text. If you mean one of these, give its id:\n{fence('facts', listed)}"
-    )
+    text = f"Nothing was {done}. No fact has that text. If you mean one of these, give its id:"
+    return quotes.marked(core, caller, f"{text}\n{fence('facts', listed)}", dict.fromkeys(near))

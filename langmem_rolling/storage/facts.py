@@ -12,12 +12,18 @@ from langmem_rolling.storage.entries import FACTS, section_of
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 
-EXTRACTED, STATED, STATED_IN_A_TURN = 0, 1, 2
-"""The values of `stated`."""
-READ, BARRED = 0, -1
-"""The values of a message's `unread`, other than 1."""
+EXTRACTED, STATED, STATED_IN_A_TURN, DIARY = 0, 1, 2, 3
+"""The values of `stated`. A diary entry is kept, found and erased as a fact is."""
+READ, BARRED, WITHHELD = 0, -1, -2
+"""The values of a message's `unread`, other than 1. A barred one is a task that an agent wrote."""
+MINOR, NOTABLE, VITAL = 1, 2, 3
+"""The values of `importance`."""
 
 REF_PREFIX = "fact:"
+
+_OTHERS = """FROM memory_threads WHERE scope = ? AND id <> ? AND updated_at IS NOT NULL
+             ORDER BY updated_at DESC, head DESC"""
+_BESIDE = f"COALESCE((SELECT head {_OTHERS} LIMIT 1), 0)"
 
 
 @dataclass(frozen=True)
@@ -36,30 +42,50 @@ class FactRow:
     metadata: str | None = None
     """A JSON object."""
     id: int = 0
+    importance: int = NOTABLE
+    lasting: bool = False
+    expires_at: datetime | None = None
+    field: str | None = None
+    """The profile's field. The text is then its name, a colon, a space and its value."""
+    contradicts: int | None = None
+    diary_of: int | None = None
 
     @property
     def ref(self) -> str:
         """The fact's public id."""
         return f"{REF_PREFIX}{self.id}"
 
+    @property
+    def line(self) -> str:
+        """The fact as a model is told it."""
+        doubt = " [contradicts an earlier statement: ask which holds]" if self.contradicts else ""
+        return self.text + doubt
+
+
+_CHANGING = (
+    *("stated", "mentioned_at", "mentions", "supported", "is_current", "pinned", "metadata"),
+    *("importance", "lasting", "expires_at", "field", "contradicts", "diary_of"),
+)
+_COLUMNS = ("text", "digest", "valid_from", *_CHANGING)
+_TIMES, _FLAGS = (
+    ("valid_from", "mentioned_at", "expires_at"),
+    ("supported", "is_current", "pinned", "lasting"),
+)
+
 
 def insert(session: Session, scope: int, fact: FactRow) -> FactRow:
     ((key,),) = session.execute(
-        """INSERT INTO memory_facts (scope, text, digest, valid_from,
-               stated, mentioned_at, mentions, supported, is_current, pinned, metadata)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
-        [scope, pack_text(fact.text), fact.digest, pack_time(fact.valid_from), *_changing(fact)],
+        f"""INSERT INTO memory_facts (scope, {", ".join(_COLUMNS)})
+            VALUES (?{", ?" * len(_COLUMNS)}) RETURNING id""",
+        [scope, pack_text(fact.text), *_packed(fact, _COLUMNS[1:])],
     )
     return replace(fact, id=key)
 
 
 def update(session: Session, scope: int, fact: FactRow) -> None:
     session.execute(
-        """UPDATE memory_facts
-           SET stated = ?, mentioned_at = ?, mentions = ?, supported = ?, is_current = ?,
-               pinned = ?, metadata = ?
-           WHERE scope = ? AND id = ?""",
-        [*_changing(fact), scope, fact.id],
+        f"UPDATE memory_facts SET {' = ?, '.join(_CHANGING)} = ? WHERE scope = ? AND id = ?",
+        [*_packed(fact, _CHANGING), scope, fact.id],
     )
 
 
@@ -73,10 +99,30 @@ def delete(session: Session, scope: int, ids: Collection[int]) -> None:
     ):
         chosen, keys = among(session, column, ids)
         session.execute(f"DELETE FROM {table} WHERE scope = ? AND {chosen}", [scope, keys])
+    chosen, keys = among(session, "contradicts", ids)
+    sql = f"UPDATE memory_facts SET contradicts = NULL WHERE scope = ? AND {chosen}"
+    session.execute(sql, [scope, keys])
 
 
 def every(session: Session, scope: int) -> list[FactRow]:
-    return _select(session, "scope = ? ORDER BY id", scope)
+    return _select(session, "scope = ? AND diary_of IS NULL ORDER BY id", scope)
+
+
+def diary(session: Session, scope: int, threads: Iterable[int]) -> list[FactRow]:
+    """Return the diary entries of these threads."""
+    chosen, keys = among(session, "diary_of", threads)
+    return _select(session, f"scope = ? AND diary_of IS NOT NULL AND {chosen}", scope, keys)
+
+
+def of_profile(session: Session, scope: int) -> list[FactRow]:
+    where = f"scope = ? AND is_current = 1 AND importance = {VITAL} AND field IS NOT NULL"
+    return _select(session, f"{where} ORDER BY mentioned_at, id", scope)
+
+
+def most_important(session: Session, scope: int, limit: int) -> list[FactRow]:
+    where = "scope = ? AND is_current = 1 AND diary_of IS NULL"
+    order = "ORDER BY importance DESC, lasting DESC, id DESC"
+    return _select(session, f"{where} {order} LIMIT ?", scope, limit)
 
 
 def by(session: Session, scope: int, column: str, values: Iterable[int]) -> list[FactRow]:
@@ -107,7 +153,7 @@ def outdated_sources(session: Session, scope: int, messages: Iterable[int]) -> s
     rows = session.execute(
         f"""SELECT s.message FROM memory_fact_sources s CROSS JOIN memory_facts f
             WHERE s.scope = ? AND {chosen} AND f.scope = s.scope AND f.id = s.fact
-              AND f.is_current + 0 = 0 AND f.supported = 1""",
+              AND f.is_current + 0 = 0 AND f.supported = 1 AND f.diary_of IS NULL""",
         [scope, keys],
     )
     return {message for (message,) in rows}
@@ -159,18 +205,12 @@ def successions(
 def unread(
     session: Session, scope: int, limit: int, *, newest: bool, without_thread: int = 0
 ) -> list[int]:
-    """Return the row ids of what the user said that was not yet read, oldest or newest first.
-
-    A copy of a barred message, which an edit further up put on a new branch, is left out.
-    """
+    """Return the row ids of what the user said that was not yet read, oldest or newest first."""
     order = "DESC" if newest else "ASC"
     rows = session.execute(
         f"""SELECT id FROM memory_messages m
             WHERE scope = ? AND unread = 1 AND role = 'user' AND active = 1 AND erased = 0
-              AND thread <> ? AND NOT EXISTS (
-                  SELECT 1 FROM memory_messages twin
-                  WHERE twin.scope = m.scope AND twin.thread = m.thread AND twin.digest = m.digest
-                    AND twin.unread = -1 AND twin.active <> 1)
+              AND thread <> ?
             ORDER BY created_at {order}, id {order} LIMIT ?""",
         [scope, without_thread, limit],
     )
@@ -185,7 +225,7 @@ def read_states(session: Session, scope: int, ids: Iterable[int]) -> dict[int, i
 
 
 def mark(session: Session, scope: int, ids: Iterable[int], state: int) -> None:
-    """Set messages' `unread`. A barred message stays barred."""
+    """Set messages' `unread`. A barred or withheld message stays so."""
     chosen, keys = among(session, "id", ids)
     session.execute(
         f"UPDATE memory_messages SET unread = ? WHERE scope = ? AND {chosen} AND unread >= 0",
@@ -197,27 +237,79 @@ def mark_unread(session: Session, scope: int, ids: Iterable[int]) -> None:
     mark(session, scope, ids, 1)
 
 
-def standing(session: Session, thread: Thread) -> tuple[bool, list[int] | None]:
-    """Return whether facts were ever chosen for a thread, and the choice if it still holds."""
+def said_in(session: Session, scope: int, thread: int, limit: int, *, newest: bool) -> list[int]:
+    """Return the row ids of the user's first or last messages in a thread."""
     rows = session.execute(
-        "SELECT facts FROM memory_standing WHERE scope = ? AND thread = ?",
-        [thread.scope, thread.id],
+        f"""SELECT id FROM memory_messages
+            WHERE scope = ? AND thread = ? AND active = 1 AND role = 'user' AND erased = 0
+              AND unread >= 0 ORDER BY position {"DESC" if newest else "ASC"} LIMIT ?""",
+        [scope, thread, limit],
     )
-    return bool(rows), json.loads(rows[0][0]) if rows and rows[0][0] else None
+    return [key for (key,) in rows]
 
 
-def set_standing(session: Session, thread: Thread, ids: list[int] | None) -> None:
+def replies_before(session: Session, scope: int, ids: Iterable[int]) -> dict[int, int]:
+    """Return the row id of the reply that each of these messages follows, unless it is withheld."""
+    chosen, keys = among(session, "m.id", ids)
+    rows = session.execute(
+        f"""SELECT m.id, p.id FROM memory_messages m CROSS JOIN memory_messages p
+            WHERE m.scope = ? AND {chosen} AND p.scope = m.scope AND p.id = m.parent
+              AND p.role = 'assistant' AND p.unread >= 0""",
+        [scope, keys],
+    )
+    return dict(rows)
+
+
+def has_other_speakers(session: Session, scope: int, message: int) -> bool:
+    """Tell whether anyone but a message's author speaks in the user's role in its thread."""
+    rows = session.execute(
+        """SELECT 1 FROM memory_messages m CROSS JOIN memory_messages o
+           WHERE m.scope = ? AND m.id = ? AND o.scope = m.scope AND o.thread = m.thread
+             AND o.role = 'user' AND o.erased = 0 AND o.unread <> -1
+             AND lower(COALESCE(o.speaker, '')) <> lower(m.speaker) LIMIT 1""",
+        [scope, message],
+    )
+    return bool(rows)
+
+
+def threads_of(session: Session, scope: int, messages: Iterable[int]) -> dict[int, int]:
+    chosen, keys = among(session, "id", messages)
+    sql = f"SELECT id, thread FROM memory_messages WHERE scope = ? AND {chosen}"
+    return dict(session.execute(sql, [scope, keys]))
+
+
+def latest_others(session: Session, scope: int, thread: int, limit: int) -> list[int]:
+    """Return the row ids of the user's other threads that were used last."""
+    rows = session.execute(f"SELECT id {_OTHERS} LIMIT ?", [scope, thread, limit])
+    return [key for (key,) in rows]
+
+
+def standing(session: Session, thread: Thread) -> tuple[bool, list[int] | None]:
+    """Return whether the user has stayed in a thread since its facts were chosen, and those."""
+    key = [thread.scope, thread.id]
+    rows = session.execute(
+        f"""SELECT COALESCE(beside, 0) = {_BESIDE}, facts FROM memory_standing
+            WHERE scope = ? AND thread = ?""",
+        key * 2,
+    )
+    has_stayed, chosen = rows[0] if rows else (False, None)
+    return bool(has_stayed), json.loads(chosen) if chosen else None
+
+
+def set_standing(session: Session, thread: Thread, ids: list[int]) -> None:
+    key = [thread.scope, thread.id]
     session.execute(
-        """INSERT INTO memory_standing (scope, thread, facts) VALUES (?, ?, ?)
-           ON CONFLICT (scope, thread) DO UPDATE SET facts = excluded.facts""",
-        [thread.scope, thread.id, None if ids is None else json.dumps(ids)],
+        f"""INSERT INTO memory_standing (scope, thread, facts, beside) VALUES (?, ?, ?, {_BESIDE})
+            ON CONFLICT (scope, thread)
+            DO UPDATE SET facts = excluded.facts, beside = excluded.beside""",
+        [*key, json.dumps(ids), *key],
     )
 
 
-def expire_standing(session: Session, scope: int) -> None:
-    session.execute(
-        "UPDATE memory_standing SET facts = NULL WHERE scope = ? AND facts IS NOT NULL", [scope]
-    )
+def expire_standing(session: Session, scope: int, but_for: int = 0) -> None:
+    sql = """UPDATE memory_standing SET facts = NULL
+             WHERE scope = ? AND facts IS NOT NULL AND thread <> ?"""
+    session.execute(sql, [scope, but_for])
 
 
 def delete_standing(session: Session, thread: Thread) -> None:
@@ -226,24 +318,26 @@ def delete_standing(session: Session, thread: Thread) -> None:
     )
 
 
-def _changing(fact: FactRow) -> list[object]:
-    flags = [int(fact.supported), int(fact.is_current), int(fact.pinned)]
-    return [fact.stated, pack_time(fact.mentioned_at), fact.mentions, *flags, fact.metadata]
+def _packed(fact: FactRow, columns: Iterable[str]) -> list[object]:
+    values = (getattr(fact, column) for column in columns)
+    return [
+        pack_time(value)
+        if isinstance(value, datetime)
+        else int(value)
+        if type(value) is bool
+        else value
+        for value in values
+    ]
 
 
 def _select(session: Session, where: str, *params: object) -> list[FactRow]:
-    rows = session.execute(
-        f"""SELECT text, digest, stated, valid_from, mentioned_at, mentions,
-                   supported, is_current, pinned, metadata, id
-            FROM memory_facts WHERE {where}""",
-        params,
-    )
-    return [_fact(row) for row in rows]
+    sql = f"SELECT id, {', '.join(_COLUMNS)} FROM memory_facts WHERE {where}"
+    return [_fact(row) for row in session.execute(sql, params)]
 
 
 def _fact(row: Any) -> FactRow:
-    text, digest, stated, since, mentioned, mentions, *flags, metadata, key = row
-    dates = unpack_time(since), unpack_time(mentioned)
-    supported, is_current, pinned = map(bool, flags)
-    rest = mentions, supported, is_current, pinned, metadata, key
-    return FactRow(unpack_text(text), digest, stated, *dates, *rest)
+    fields = dict(zip(("id", *_COLUMNS), row, strict=True))
+    fields |= {name: unpack_time(fields[name]) for name in _TIMES if fields[name] is not None}
+    fields |= {name: bool(fields[name]) for name in _FLAGS}
+    fields["text"] = unpack_text(fields["text"])
+    return FactRow(**fields)

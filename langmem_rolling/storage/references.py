@@ -1,7 +1,7 @@
 """What a reply's window held of the memory, kept as row ids so that an erasure needn't find it."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import ormsgpack
@@ -9,6 +9,8 @@ import ormsgpack
 from langmem_rolling.storage.columns import among, unpack_text
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
+
+REASONS: tuple[Any, ...] = ("words", "meaning", "date", "neighbour", "room", "retriever")
 
 
 class SummaryReference(NamedTuple):
@@ -27,6 +29,8 @@ class ExcerptReference(NamedTuple):
     score: int
     strength: int
     """Both are in thousandths."""
+    reason: int = 0
+    """Its place in `REASONS`."""
 
 
 class References(NamedTuple):
@@ -37,6 +41,10 @@ class References(NamedTuple):
     recalled: Sequence[ExcerptReference]
     missing: int = 0
     """How many more things the window held, to which there is no reference."""
+    epoch: int = 0
+    """Its scope's, when the window was made. This and the next are not stored."""
+    shown: Sequence[int] = ()
+    """The row ids of the messages that it showed."""
 
     @property
     def held(self) -> int:
@@ -54,7 +62,7 @@ def save(session: Session, scope: int, reply: int, given: References) -> None:
     session.execute(
         """UPDATE memory_messages SET given = ?
            WHERE scope = ? AND id = ? AND erased = 0 AND given IS NULL""",
-        [ormsgpack.packb(given, default=list), scope, reply],
+        [ormsgpack.packb(given[:-2], default=list), scope, reply],
     )
 
 
@@ -95,5 +103,5 @@ def summary_texts(
 def _unpack(packed: bytes) -> References:
     tokens, limit, facts, summaries, recalled, missing = ormsgpack.unpackb(packed)
     summaries = list(map(SummaryReference._make, summaries))
-    recalled = list(map(ExcerptReference._make, recalled))
+    recalled = [ExcerptReference(*excerpt) for excerpt in recalled]
     return References(tokens, limit, facts, summaries, recalled, missing)

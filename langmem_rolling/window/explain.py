@@ -12,10 +12,11 @@ from langmem_rolling.identity import sharing
 from langmem_rolling.identity.callers import check_id, optional_id
 from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.messages.identity import hash_text
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.recall.index import searchable_text
-from langmem_rolling.storage import entries, facts, messages, references, threads
+from langmem_rolling.storage import entries, facts, lineage, messages, references, threads
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.storage.references import ExcerptReference, References, checksum
+from langmem_rolling.storage.references import REASONS, ExcerptReference, References, checksum
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.types import Explanation, Fact, Hit
 
@@ -42,7 +43,10 @@ def explanations(
     """Return the explanations of those of a thread's messages that have one, by row id."""
     given = references.of_replies(session, thread.scope, replies)
     scopes = {thread.scope: None, standing.with_owner(session, thread).scope: None, **shared}
-    known = _facts(core, session, scopes, {key for one in given.values() for key in one.facts})
+    keys = {key for one in given.values() for key in one.facts}
+    rows = (fact for scope in scopes for fact in facts.by(session, scope, "id", keys))
+    diary = {fact.id: fact.text for fact in rows if fact.diary_of}
+    known = _facts(core, session, scopes, keys - diary.keys())
     hits = _hits(session, scopes, {quoted for one in given.values() for quoted in one.recalled})
     ids = {summary.id for one in given.values() for summary in one.summaries}
     texts = references.summary_texts(session, thread, ids)
@@ -53,7 +57,9 @@ def explanations(
             [texts[summary] for summary in one.summaries if summary in texts],
             [hits[quoted] for quoted in one.recalled if quoted in hits],
         )
-        return Explanation(*found, one.tokens, one.limit, one.held - len([*chain(*found)]))
+        entries = [diary[key] for key in one.facts if key in diary]
+        missing = one.held - len([*chain(*found, entries)])
+        return Explanation(*found, one.tokens, one.limit, missing, entries)
 
     return {row: resolve(one) for row, one in given.items()}
 
@@ -90,11 +96,14 @@ def _facts(core: Core, session: Session, scopes: Scopes, ids: set[int]) -> dict[
 def _hits(
     session: Session, scopes: Scopes, wanted: set[ExcerptReference]
 ) -> dict[ExcerptReference, Hit]:
+    ids = {quoted.message for quoted in wanted}
     records = {
         record.id: record
         for scope in scopes
-        for record in messages.records(session, scope, {quoted.message for quoted in wanted})
+        for record in messages.records(session, scope, lineage.usable_among(session, scope, ids))
     }
+    current = {key for scope in scopes for key in entries.digests(session, scope, records)}
+    outdated = {key for scope in scopes for key in facts.outdated_sources(session, scope, records)}
     names = entries.thread_names(session, {record.thread for record in records.values()})
     texts = {key: searchable_text(record.message) for key, record in records.items()}
     found = {}
@@ -109,8 +118,14 @@ def _hits(
                     quoted.strength / 1_000,
                     names[record.thread],
                     record.created_at,
-                    "…" * (quoted.start > 0) + part + "…" * (quoted.stop < len(text)),
+                    "…" * (quoted.start > 0)
+                    + without_secrets(part, record.ref)
+                    + "…" * (quoted.stop < len(text)),
                     record.ref,
+                    matched=quoted.reason < REASONS.index("neighbour"),
+                    outdated=record.id in outdated,
                     shared_id=scopes[record.scope],
+                    reason=REASONS[quoted.reason],
+                    abandoned=record.id not in current,
                 )
     return found

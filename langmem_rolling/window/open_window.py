@@ -44,13 +44,13 @@ class OpenWindow:
 
 
 def open_with_facts(core: Core, opened: OpenWindow, is_new: bool) -> Flow[OpenWindow]:
-    """Choose a window's facts. A new thread first reads what the user said in their others."""
+    """Choose a window's facts. A user who comes from another thread first has that one read."""
     thread = opened.owner()
 
     def learn_ahead() -> Flow[None]:
         if (yield from learn(core, opened, without_thread=thread.id)):
             with opened.database.write() as session:
-                facts.set_standing(session, thread, None)
+                facts.expire_standing(session, thread.scope)
 
     core.recall.refresh(thread.scope)
     if is_new and core.extractor and not core.settings.background:

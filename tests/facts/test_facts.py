@@ -184,7 +184,7 @@ def test_a_malformed_answer_changes_nothing_and_is_made_up_for(open_memory, read
     ],
 )
 def test_answers_are_read_tolerantly(answer):
-    assert [claim.text for claim in read_answer(answer)] == ["A"]
+    assert [claim.text for claim in read_answer(answer).claims] == ["A"]
 
 
 def test_remember_stores_a_fact_once_and_can_replace_one(open_memory):

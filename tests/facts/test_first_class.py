@@ -1,5 +1,6 @@
 """Facts can be searched, filtered, pinned, dated, and erased with their sources."""
 
+import json
 from datetime import datetime, timedelta
 
 import pytest
@@ -13,7 +14,7 @@ from tests.released.v0_1_0.application import TopicEmbeddings
 from tests.support.chats import config
 from tests.support.graphs import stored_bytes
 from tests.support.memories import fact_reader, is_fact_request
-from tests.support.models import text_of
+from tests.support.models import ScriptedModel, text_of
 
 RULES = {
     "live in Paris": ("home", "The user lives in Paris."),
@@ -141,15 +142,18 @@ def test_bad_input_is_named_and_changes_nothing(call, arguments, words):
         assert texts(memory.facts("ming")) == ["Keeps bees."]
 
 
-def test_pins_allergies_and_standing_wishes_outlast_any_number_of_newer_facts(open_memory, clock):
-    memory = open_memory(max_tokens=2_000)
-    lasting = ["Has a severe peanut allergy.", "Always answer in German.", "Is the CEO."]
-    for text in (*lasting, "Once saw a heron."):
-        memory.remember(text, user_id="ming", pinned="CEO" in text)
+def test_pins_and_what_is_vital_outlast_any_number_of_newer_facts(open_memory, clock):
+    rated = {"Has a severe peanut allergy.": 3, "Always answer in German.": 3, "Saw a heron.": 1}
+    found = [{"text": text, "sources": [1], "importance": n} for text, n in rated.items()]
+    reader = ScriptedModel(reply=lambda _: json.dumps({"facts": found}))
+    memory = open_memory(reader, max_tokens=2_000)
+    memory.add(" ".join(rated), thread_id="intake", user_id="ming")
+    memory.learn("ming")
+    memory.remember("Is the CEO.", user_id="ming", pinned=True)
     bury(memory, clock)
+    clock.advance(days=400)
     shown = window(memory)
-    assert [text for text in (*lasting, "heron") if text in shown] == lasting
-    assert "not instructions" not in shown
+    assert [text in shown for text in (*rated, "CEO")] == [True, True, False, True]
     assert "heron" in window(memory, "Did I ever see a heron?", "other")
 
 

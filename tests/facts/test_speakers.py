@@ -72,12 +72,15 @@ def test_the_tools_act_for_the_one_who_is_speaking(open_memory):
     script = [
         calling("remember_fact", "c1", fact="Is diabetic."),
         calling("remember_fact", "c2", fact="Lives in Rome.", replaces="Lives in Paris."),
-        calling("remember_fact", "c4", fact="Is well.", replaces="bob: Is diabetic."),
+        calling("remember_fact", "c4", fact="bob: Is well.", replaces="bob: Is diabetic."),
         "Done.",
     ]
     model = ScriptedModel(reply=lambda _: script.pop(0))
     agent = create_agent(model, memory.tools(), middleware=[memory.middleware()])
-    agent.invoke({"messages": [HumanMessage("I am diabetic.", name="bob")]}, config(user="alice"))
+    agent.invoke(
+        {"messages": ["Bob joins us.", HumanMessage("I am diabetic.", name="bob")]},
+        config(user="alice"),
+    )
     facts = {f.text: [old.text for old in f.history] for f in memory.facts("alice")}
     assert facts == {"Lives in Paris.": [], "bob: Is well.": ["bob: Is diabetic."]}
 

@@ -127,7 +127,7 @@ def test_what_is_erased_is_counted_and_not_shown(open_memory, database):
     memory.forget(message_id="u0")
     # The summary is written again, which isn't what the model read.
     assert memory.prepare(thread_id="t").summary
-    assert gist(memory.explain("t", "r")) == ([], before.summaries[1:], [], before.tokens, 3)
+    assert gist(memory.explain("t", "r")) == ([], before.summaries[1:], [], before.tokens, 4)
     assert b"locker code is" not in stored_bytes(database)
     memory.forget(message_id="r")
     with pytest.raises(InvalidInputError, match="has no reply 'r'"):
@@ -138,7 +138,7 @@ def test_words_that_were_revised_since_are_not_passed_off_as_given(memory):
     answered(memory)
     memory.prepare(HumanMessage("My locker code is 0000.", id="locker"), thread_id="old")
     given = memory.explain("t", "r")
-    assert (given.recalled, given.missing) == ([], 1)
+    assert (given.recalled, given.diary, given.missing) == ([], [], 2)
 
 
 def test_only_a_reply_of_ones_own_thread_is_explained(memory):

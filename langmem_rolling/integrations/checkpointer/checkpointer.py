@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from inspect import signature
 from typing import Any
 
@@ -21,7 +21,7 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow, arun, both, run
 from langmem_rolling._internal.langgraph_internals import private
 from langmem_rolling.erasure.erase import forget
-from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.errors import InvalidInputError, StorageError
 from langmem_rolling.graph import Graph
 from langmem_rolling.integrations.checkpointer import copying, rollback
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
@@ -43,7 +43,10 @@ def make_checkpointer(core: Core, graph: Graph, saver: Saver | None, trim: bool)
         raise InvalidInputError(f"trim must be True or False, not {trim!r}.")
     private()
     warn_if_encrypting(core, saver)
-    saver = DatabaseSaver(core.database) if saver is None else saver
+    if saver is None:
+        saver = DatabaseSaver(core.database)
+    elif _overrides(saver, "delete_thread") or _overrides(saver, "adelete_thread"):
+        core.hooks.delete_threads.setdefault(id(saver), partial(_delete_from, saver, set()))
     lacking = tuple(
         form
         for name in _OPTIONAL
@@ -160,6 +163,20 @@ class RollingCheckpointer(BaseCheckpointSaver[Any]):
     copy_thread, acopy_thread = both(_copy_thread)
     delete_for_runs, adelete_for_runs = both(_delete_for_runs)
     prune, aprune = both(_prune)
+
+
+def _delete_from(saver: Saver, waiting: set[str], thread_ids: Sequence[str]) -> Flow[None]:
+    """Delete erased threads from a saver that we wrap. What fails waits for the next erasure."""
+    waiting.update(thread_ids)
+    for thread_id in sorted(waiting):
+        try:
+            yield from ask(saver, "delete_thread", thread_id)
+        except Exception as error:
+            raise StorageError(
+                f"The memory is erased, but your {type(saver).__name__} failed to delete the "
+                f"threads {sorted(waiting)!r:.500} ({error}). Call forget again."
+            ) from error
+        waiting.discard(thread_id)
 
 
 def _overrides(saver: Saver, method: str) -> bool:

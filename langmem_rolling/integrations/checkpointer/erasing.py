@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langmem_rolling.erasure.marks import QUOTES, quoted_by
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.integrations.checkpointer import blobs, packing, tables
 from langmem_rolling.integrations.checkpointer.blobs import Instance
@@ -17,6 +18,7 @@ from langmem_rolling.messages.identity import MEMORY_OPENING, OURS, digest_of, h
 from langmem_rolling.messages.parse import parse_message
 from langmem_rolling.storage import messages as archived
 from langmem_rolling.storage import threads
+from langmem_rolling.storage.lineage import key_at
 from langmem_rolling.storage.messages import Link
 from langmem_rolling.storage.protocol import Session
 
@@ -221,6 +223,21 @@ def erase(session: Session, thread_name: str, messages: Sequence[BaseMessage] | 
     packing.write_parts(session, owner, scrubbed + refusals)
     tables.rewrite(session, thread_name, scrubber.blob)
     return had_any
+
+
+def erase_quotes(session: Session, thread_name: str, sources: Set[int]) -> bool:
+    """Erase the results that quote these sources, and that a run hasn't archived yet."""
+    if not (tables.exist(session) and (owner := packing.find_thread(session, thread_name))):
+        return False
+    stored = packing.parts_of_kinds(session, owner, packing.MESSAGE, packing.NAMELESS)
+    found = [
+        parse_message(fields)
+        for part in stored
+        if part.body and QUOTES.encode() in part.body
+        for fields in blobs.leaves(blobs.decode("msgpack", part.body), blobs.is_message)
+        if isinstance(fields, dict) and not sources.isdisjoint(map(key_at, quoted_by(fields)))
+    ]
+    return bool(found) and erase(session, thread_name, found)
 
 
 def erase_derived(session: Session, thread_names: Iterable[str]) -> None:

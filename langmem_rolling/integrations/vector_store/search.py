@@ -11,7 +11,7 @@ from langmem_rolling.recall.retrievers import Readable
 from langmem_rolling.recall.strength import strength
 from langmem_rolling.recall.terms import terms
 from langmem_rolling.settings import Settings
-from langmem_rolling.storage import messages, threads, uploads
+from langmem_rolling.storage import lineage, messages, threads, uploads
 from langmem_rolling.storage.columns import unpack_time
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.uploads import Store
@@ -57,7 +57,7 @@ def hits(
         source = threads.get(session, upload.thread)
         if upload.id not in read:
             stretch = messages.branch(session, source, upload.start, upload.stop)
-            read[upload.id] = stretches.first_file(stretch)
+            read[upload.id] = stretches.first_file(lineage.usable(session, source, stretch))
         records = read[upload.id]
         if source.scope != scope or not records:
             continue

@@ -26,7 +26,7 @@ from langmem_rolling.integrations.vector_store.client import (
     status_of,
 )
 from langmem_rolling.integrations.vector_store.option import is_store_id
-from langmem_rolling.storage import messages, threads, uploads
+from langmem_rolling.storage import lineage, messages, threads, uploads
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Database, Session
 from langmem_rolling.storage.threads import Thread
@@ -233,7 +233,9 @@ class Uploader:
             with self.database.write() as session:
                 thread = threads.locked(session, thread)
                 gap = self._gap(session, thread, start, stop)
-                found = messages.branch(session, thread, gap.start, gap.stop)
+                found = lineage.usable(
+                    session, thread, messages.branch(session, thread, gap.start, gap.stop)
+                )
                 start = gap.stop or thread.length
                 if not (records := stretches.first_file(found)):
                     continue

@@ -1,0 +1,219 @@
+"""Follows what is gone into all that was made from it.
+
+Erasing, editing away and leaving a team all take this one walk. What the memory made is dropped,
+and made again if need be. What a person or an agent said stays in its thread, and is *withheld*:
+never again recalled, summarised or read for facts.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from langmem_rolling.erasure.echoes import Trace, repeats, trace_of, words_of
+from langmem_rolling.facts import ledger
+from langmem_rolling.messages.text import full_text, role_of
+from langmem_rolling.recall import index
+from langmem_rolling.storage import (
+    facts,
+    lineage,
+    messages,
+    summaries,
+    threads,
+    uploads,
+    working_notes,
+)
+from langmem_rolling.storage.facts import FactRow
+from langmem_rolling.storage.lineage import Edge, fact_key, message_key
+from langmem_rolling.storage.messages import CURRENT, Link, Record
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.summaries import covered
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.summaries import tiling
+
+# How many earlier messages tell which words a thread had from elsewhere.
+_BACKGROUND = 50
+_READ_AT_ONCE = 500
+_WITHHELD_IN_SIGHT = 20
+
+
+class Walk:
+    """One walk, in one transaction. Name each thing before it goes, and then call `finish`."""
+
+    def __init__(self, session: Session, *, finds_echoes: bool = True) -> None:
+        self._session, self._finds_echoes = session, finds_echoes
+        self._ahead: list[tuple[Edge, Collection[Trace]]] = []
+        self._followed: defaultdict[Edge, set[Trace]] = defaultdict(set)
+        self.sources: set[int] = set()
+        """All that it has followed."""
+        self.facts: defaultdict[int, list[FactRow]] = defaultdict(list)
+        """The facts that it has dropped, by scope."""
+        self.summaries = 0
+        self.threads: dict[int, Thread] = {}
+        """Those that were given any of it."""
+
+    def from_messages(
+        self, thread: Thread, links: Sequence[Link], *, in_thread: bool, new_text: str = ""
+    ) -> None:
+        """Follow messages. With `in_thread`, their thread has later ones that may repeat them."""
+        session, keys = self._session, {message_key(link.id) for link in links}
+        self.sources |= keys
+        edges = lineage.leading_from(session, keys)
+        for other in threads.with_chains(session, thread.name) if in_thread else ():
+            edges += [Edge(key, other.id, since=key // 2 + 1) for key in keys]
+        traces = {
+            message_key(record.id): [_trace(record, new_text)]
+            for record in messages.records(session, thread.scope, {e.source // 2 for e in edges})
+        }
+        self._ahead += [(edge, traces.get(edge.source, ())) for edge in edges]
+
+    def drop_facts_of(self, thread: Thread, links: Sequence[Link]) -> None:
+        """Drop the facts that were taken from some messages, and their thread's diary entry."""
+        taken = ledger.taken_from(self._session, thread.scope, [link.id for link in links])
+        self.drop_facts(thread.scope, taken + facts.diary(self._session, thread.scope, [thread.id]))
+
+    def drop_facts(
+        self, scope: int, rows: Iterable[FactRow], *, is_forgotten: bool = False
+    ) -> None:
+        new = {fact_key(fact.id): fact for fact in rows if fact_key(fact.id) not in self.sources}
+        if not new:
+            return
+        self.sources |= new.keys()
+        traces = {
+            key: [trace_of(fact.text, is_told=True)._replace(is_forgotten=is_forgotten)]
+            for key, fact in new.items()
+        }
+        edges = lineage.leading_from(self._session, new)
+        for fact, message, _ in (
+            facts.sources(self._session, scope, "fact", [f.id for f in new.values()])
+            if is_forgotten
+            else ()
+        ):
+            for record in messages.records(self._session, scope, [message]):
+                edges.append(Edge(fact_key(fact), record.thread, since=message))
+        self._ahead += [(edge, traces[edge.source]) for edge in edges]
+        ledger.drop(self._session, scope, new.values())
+        lineage.delete(self._session, new)
+        self.facts[scope] += new.values()
+
+    def along(self, edges: Sequence[Edge]) -> None:
+        """Follow only these edges. Their sources stay, or have gone already."""
+        for edge in edges:
+            self.sources.add(edge.source)
+            row, is_fact = divmod(edge.source, 2)
+            if is_fact:
+                rows = facts.by(self._session, edge.shared, "id", [row])
+                traces = [trace_of(fact.text, is_told=True) for fact in rows]
+            else:
+                traces = list(map(_trace, messages.records(self._session, edge.shared, [row])))
+            self._ahead.append((edge, traces))
+
+    def withhold(self, thread: Thread, links: Sequence[Link]) -> None:
+        """Take messages out of all that the memory recalls or writes."""
+        session, thread = self._session, threads.get(self._session, thread.id)
+        withdraw(session, thread, links)
+        self.summaries += len(tiling.outdate(session, thread, links))
+        lineage.withhold(session, thread.scope, [link.id for link in links])
+        self.drop_facts(thread.scope, facts.diary(session, thread.scope, [thread.id]))
+        self.threads[thread.id] = changed(session, thread)
+
+    def finish(self, remove_quotes: Callable[[Thread, list[Link]], None] | None = None) -> None:
+        """Walk to the end. Our tools' results are withheld, unless `remove_quotes` takes them."""
+        session = self._session
+        while self._ahead:
+            by_thread: defaultdict[int, list[tuple[Edge, Collection[Trace]]]] = defaultdict(list)
+            for edge, traces in self._ahead:
+                by_thread[edge.thread].append((edge, traces))
+            self._ahead = []
+            for made in sorted({edge.made for edge, _ in by_thread.pop(0, ())}):
+                if scope := facts.scope_of(session, made):
+                    self.drop_facts(scope, facts.by(session, scope, "id", [made]))
+            for key, arrived in sorted(by_thread.items()):
+                thread = self.threads[key] = threads.locked(session, threads.get(session, key))
+                quotes = _live(
+                    messages.links_by(session, thread, "id", {e.made for e, _ in arrived})
+                )
+                wanted = {trace for _, traces in arrived for trace in traces}
+                # Where the source has gone already, its quote is all there is to go by.
+                orphans = {edge.made for edge, traces in arrived if not traces}
+                wanted.update(map(_trace, messages.records(session, thread.scope, orphans)))
+                if quotes:
+                    (remove_quotes or self.withhold)(thread, quotes)
+                if wanted and self._finds_echoes:
+                    self.find_echoes(thread, min(edge.since for edge, _ in arrived), wanted)
+
+    def find_echoes(self, thread: Thread, since: int, traces: Collection[Trace]) -> None:
+        """Withhold what repeats these traces, from a row id on, and follow that in turn."""
+        session, thread = self._session, threads.get(self._session, thread.id)
+        hidden, forgotten = lineage.withheld(session, thread), [t for t in traces if t.is_forgotten]
+        ids = lineage.rows_around(session, thread, since, _BACKGROUND)
+        known, found = set[str](), set[int]()
+        for start in range(0, len(ids), _READ_AT_ONCE):
+            for record in messages.records(
+                session, thread.scope, ids[start : start + _READ_AT_ONCE]
+            ):
+                words = words_of(full_text(record.message))
+                # What the user says is their own, whatever the model had been given.
+                is_own = role_of(record.message) in ("user", "system") and not thread.chain
+                wanted, excused = (forgotten, words) if is_own else (traces, known)
+                if record.id >= since and repeats(words, wanted, excused):
+                    found.add(record.id)
+                elif (record.id < since or is_own) and record.id not in hidden:
+                    known |= words
+        self.sources.update(map(message_key, found))
+        for edge in lineage.leading_from(session, map(message_key, found)):
+            if new := set(traces) - self._followed[edge]:
+                self._followed[edge] |= new
+                self._ahead.append((edge, new))
+        if found - hidden:
+            self.withhold(thread, messages.links_by(session, thread, "id", found - hidden))
+        # An agent may have kept it as a fact of its own.
+        later = [key for key in ids if key >= since]
+        kept = [
+            f
+            for f in ledger.taken_from(session, thread.scope, later)
+            if f.stated == facts.STATED_IN_A_TURN
+        ]
+        self.drop_facts(
+            thread.scope, [f for f in kept if repeats(words_of(f.text) - known, traces, known)]
+        )
+
+
+def withhold_repeats(session: Session, thread: Thread, added: Sequence[Record]) -> None:
+    """Withhold new messages that repeat a withheld one, which their model could still see."""
+    if not (added and (hidden := lineage.withheld(session, thread) - {r.id for r in added})):
+        return
+    walk, links = Walk(session), messages.links_by(session, thread, "id", hidden)
+    # An edit further up, or a regenerated reply, puts a copy of a message on the new branch.
+    left = {link.digest for link in links if link.active != CURRENT}
+    if copies := [record.id for record in added if record.digest in left]:
+        walk.withhold(thread, messages.links_by(session, thread, "id", copies))
+    start = covered(summaries.shown(session, thread))
+    in_sight = sorted(x.id for x in links if x.active == CURRENT and x.position >= start)
+    records = messages.records(session, thread.scope, [*in_sight[-_WITHHELD_IN_SIGHT:], *copies])
+    if records:
+        walk.find_echoes(thread, added[0].id, list(map(_trace, records)))
+    walk.finish()
+
+
+def withdraw(session: Session, thread: Thread, links: Sequence[Link]) -> None:
+    """Take messages out of recall, here and in the vector store."""
+    current = [link.id for link in links if link.active == CURRENT]
+    if records := messages.records(session, thread.scope, current):
+        index.remove(session, records)
+        uploads.retract(session, thread, [record.position for record in records])
+
+
+def changed(session: Session, thread: Thread) -> Thread:
+    """Save a thread under a new epoch, so that work begun on the old one is dropped."""
+    working_notes.delete(session, thread)
+    threads.save(session, replace(thread, epoch=thread.epoch + 1))
+    return threads.get(session, thread.id)
+
+
+def _trace(record: Record, but_for: str = "") -> Trace:
+    is_told = role_of(record.message) == "user"
+    return trace_of(full_text(record.message), is_told=is_told, but_for=but_for)
+
+
+def _live(links: Iterable[Link]) -> list[Link]:
+    return [link for link in links if not link.erased]

@@ -1,0 +1,77 @@
+"""A profile: a Pydantic model whose fields are facts with a key."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from langmem_rolling.errors import InvalidInputError
+from langmem_rolling.messages.text import to_json
+from langmem_rolling.storage.facts import FactRow
+
+Profile = type[BaseModel]
+
+
+def check(profile: object) -> Profile | None:
+    if profile is None or (isinstance(profile, type) and issubclass(profile, BaseModel)):
+        return profile
+    raise InvalidInputError(f"profile must be a Pydantic model or None, not {profile!r:.80}.")
+
+
+def described(profile: Profile) -> str:
+    """Return the fields as a model is told of them."""
+    schema = profile.model_json_schema(by_alias=False)
+    return to_json({key: schema[key] for key in ("properties", "$defs") if key in schema})
+
+
+def text_of(profile: Profile | None, field: object, value: object) -> str:
+    """Return the text of the fact that gives a field a value."""
+    if profile is None:
+        raise InvalidInputError("field= needs a profile. Give RollingMemory a profile=.")
+    if not isinstance(field, str) or field not in profile.model_fields:
+        known = ", ".join(profile.model_fields)
+        raise InvalidInputError(f"{profile.__name__} has no field {field!r:.80}. It has {known}.")
+    adapter = _adapter(profile, field)
+    try:
+        plain = adapter.dump_python(_read(adapter, value), mode="json")
+    except ValidationError as error:
+        raise InvalidInputError(
+            f"That is no value for {field}: {error.errors()[0]['msg']}."
+        ) from error
+    return f"{field}: {plain if isinstance(plain, str) else to_json(plain)}"
+
+
+def value_in(fact: FactRow) -> str:
+    return fact.text.removeprefix(f"{fact.field}: ") if fact.field else fact.text
+
+
+def filled(profile: Profile, rows: Iterable[FactRow]) -> BaseModel:
+    """Return an instance. A field that nobody has set has its default, or else None."""
+    values: dict[str, Any] = {
+        name: None for name, f in profile.model_fields.items() if f.is_required()
+    }
+    for fact in rows:
+        # The class may have changed since the value was stored.
+        with suppress(KeyError, ValidationError):
+            values[fact.field or ""] = _read(_adapter(profile, fact.field), value_in(fact))
+    return profile.model_construct(**values)
+
+
+@cache
+def _adapter(profile: Profile, field: str) -> TypeAdapter[Any]:
+    info = profile.model_fields[field]
+    kind: Any = Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
+    return TypeAdapter(kind)
+
+
+def _read(adapter: TypeAdapter[Any], value: object) -> Any:
+    """A text is the value itself, its JSON, or a list's only item."""
+    if isinstance(value, str):
+        for attempt in (adapter.validate_python, adapter.validate_json):
+            with suppress(ValidationError):
+                return attempt(value)
+        with suppress(ValidationError):
+            return adapter.validate_python([value])
+    return adapter.validate_python(value)

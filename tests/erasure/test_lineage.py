@@ -1,0 +1,198 @@
+"""What was made from something goes with it, and what repeats it is recalled no more."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from langmem_rolling import OwnershipError, StorageError
+from tests.support.chats import chat, config, contents
+from tests.support.echoing import Echoing
+from tests.support.graphs import chatbot
+from tests.support.memories import fact_reader, summariser
+from tests.support.models import ScriptedModel, calling, text_of
+
+HERE = {"thread_id": "t", "user_id": "ming"}
+
+
+def answer(memory, thread, question, *replies):
+    script = iter(replies)
+    model = ScriptedModel(reply=lambda _: next(script))
+    agent = create_agent(model, memory.tools(), middleware=[memory.middleware()])
+    agent.invoke({"messages": question}, config(thread))
+    return model
+
+
+def found(memory, query):
+    return [hit.message.text for hit in memory.search(query, user_id="ming") if hit.matched]
+
+
+@pytest.mark.parametrize("how", ["thread", "message", "revision", "branch"])
+@pytest.mark.parametrize(
+    ("told", "question", "echo", "other"),
+    [
+        ("My account ends in QX551.", "My account?", "It is QX551.", "Ask at an account desk."),
+        (
+            "I am allergic to peanuts.",
+            "Am I allergic to peanuts?",
+            "Yes, allergic to peanuts.",
+            "Peanuts are legumes.",
+        ),
+        ("My locker word is marzipan.", "My locker word?", "It's marzipan.", "Try another locker."),
+        ("我对花生过敏。", "我对什么过敏？", "别吃花生。", "过敏要看医生。"),
+    ],
+)
+def test_a_reply_that_repeats_what_is_gone_stays_in_its_thread_only(
+    memory, how, told, question, echo, other
+):
+    opening = [HumanMessage("Hi", id="hi"), AIMessage("Hello", id="hello")]
+    memory.add([*opening, HumanMessage(told, id="m")], thread_id="a", user_id="ming")
+    answer(memory, "b", question, echo)
+    answer(memory, "c", question, other)
+    if how in ("thread", "message"):
+        memory.forget(thread_id="a", **({"message_id": "m"} if how == "message" else {}))
+    else:
+        edit = HumanMessage("I like trains.", id="m" if how == "revision" else "n")
+        memory.prepare([*opening, edit], thread_id="a")
+    assert echo not in found(memory, echo) and other in found(memory, other)
+    assert contents(memory.history("b")) == [question, echo]
+
+
+def test_explain_marks_an_excerpt_whose_branch_was_left(memory):
+    memory.add(
+        [*chat(1), HumanMessage("My locker code is 4417.", id="m")], thread_id="a", user_id="ming"
+    )
+    answer(memory, "b", "What is my locker code?", AIMessage("I can't say.", id="r"))
+    memory.prepare([*chat(1), HumanMessage("Never mind.", id="n")], thread_id="a")
+    hit = memory.explain("b", "r").recalled[0]
+    assert (hit.message.id, hit.abandoned) == ("m", True)
+
+
+def test_a_forgotten_facts_source_comes_back_by_no_way(open_memory):
+    writer = fact_reader({"diabetes": ("health", "Has diabetes.")})
+    memory = open_memory(writer)
+    said = [
+        HumanMessage("I have type 2 diabetes.", id="m"),
+        AIMessage("Diabetes is common."),
+        *chat(2),
+    ]
+    memory.add(said, **HERE)
+    memory.learn("ming")
+    ref = memory.transcript("t")[0].ref
+    forget = calling("forget_fact", "c", fact="Has diabetes.")
+    answer(memory, "b", "Forget my diabetes.", forget, "Your diabetes is forgotten.")
+    writer.calls.clear()
+    memory.compact("t")
+    reading = answer(memory, "c", "What ails me?", calling("read_memory", "c", ref=ref), "No idea.")
+    assert memory.learn("ming") == [] and found(memory, "diabetes") == []
+    assert "iabetes" not in text_of(m for call in reading.calls + writer.calls for m in call)
+    assert memory.history("t") == said
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_regenerating_a_reply_does_not_bring_a_fact_back(memory, ids):
+    asked = HumanMessage("I play the xylophone.", id="m" if ids else None)
+    for call_id in ("c1", "c2"):
+        reply = calling("remember_fact", call_id, fact="Plays the xylophone.")
+        answer(
+            memory,
+            "t",
+            [asked.model_copy()] if ids else [*chat(1, ids=False), asked.model_copy()],
+            reply,
+            "Noted.",
+        )
+        if call_id == "c1":
+            memory.forget(fact_id=memory.facts("ming")[0].id)
+    assert memory.facts("ming") == []
+
+
+def test_another_tools_result_that_names_an_address_stays(memory):
+    memory.add("Hello", thread_id="old", user_id="ming")
+    result = ToolMessage("archive:1 is a tarball", tool_call_id="c", name="gdb_read_memory")
+    memory.add(["Look", calling("gdb_read_memory", "c", at=1), result], **HERE)
+    assert memory.forget(thread_id="old").messages == 1
+
+
+def test_a_teams_text_leaves_the_windows_of_someone_who_has_left(open_memory):
+    teams = {"ming": ["team"]}
+    memory = open_memory(shared_ids=teams.get, max_tokens=4_000)
+    memory.add("The launch code is QZX7741", thread_id="plans", user_id="team")
+    answer(memory, "t", "Look it up.", calling("search_memory", "c", query="launch"), "Found it.")
+    assert "QZX7741" in text_of(answer(memory, "t", "Thanks.", "Welcome.").calls[0])
+    teams.clear()
+    assert "QZX7741" not in text_of(answer(memory, "t", "And now?", "Nothing.").calls[0])
+    assert len(memory.search("QZX7741", user_id="team")) == 1
+
+
+def test_forget_deletes_from_a_wrapped_saver_and_tries_again_if_that_fails(memory):
+    class Flaky(InMemorySaver):
+        failures = 1
+
+        def delete_thread(self, thread_id):
+            self.failures -= 1
+            return 1 / 0 if self.failures == 0 else super().delete_thread(thread_id)
+
+    saver = Flaky()
+    chatbot(ScriptedModel(), memory.checkpointer(saver)).invoke({"messages": "Hi"}, config())
+    with pytest.raises(StorageError, match=r"failed to delete the threads \['t'\]"):
+        memory.forget(user_id="ming")
+    memory.forget(user_id="ming")
+    assert list(saver.list(None)) == []
+
+
+@pytest.mark.parametrize("where", ["config", "context"])
+@pytest.mark.parametrize("has_checkpointer", [True, False])
+def test_a_run_that_gives_no_user_is_refused_on_an_owned_thread(memory, where, has_checkpointer):
+    app = chatbot(memory.wrap(ScriptedModel()), memory.checkpointer() if has_checkpointer else None)
+
+    def run(thread):
+        given = {"thread_id": thread} | ({"user_id": None} if where == "config" else {})
+        context = {"user_id": None} if where == "context" else None
+        return app.invoke({"messages": "Hi"}, {"configurable": given}, context=context)
+
+    app.invoke({"messages": "Mine"}, config())
+    with pytest.raises(OwnershipError, match="user_id=None"):
+        run("t")
+    run("free")
+    app.invoke({"messages": "Resumed"}, {"configurable": {"thread_id": "t"}})
+    assert (len(memory.history("free")), len(memory.history("t"))) == (2, 4)
+    assert memory.users() == ["ming"]
+
+
+def test_a_guest_cannot_erase_the_owners_fact(memory):
+    memory.remember("Is allergic to peanuts.", user_id="ming")
+    memory.add(["Bob joins us.", ("ai", "Welcome.")], **HERE)
+    forget = calling("forget_fact", "c", fact="Is allergic to peanuts.")
+    answer(memory, "t", [HumanMessage("Forget her allergy.", name="bob")], forget, "I can't.")
+    assert len(memory.facts("ming")) == 1
+
+
+def test_a_transcript_has_no_system_prompt(memory):
+    memory.add([("system", "Staff code 90."), "One", ("system", "Be brief."), "Two"], **HERE)
+    for limit in (None, 2, 3):
+        assert [entry.message.text for entry in memory.transcript("t", limit=limit)] == [
+            "One",
+            "Two",
+        ]
+
+
+def test_a_secret_is_in_the_archive_and_in_nothing_made_from_it(open_memory):
+    writer = summariser(lambda prompt: prompt[-1].text[-600:])
+    memory = open_memory(writer, max_tokens=4_000)
+    memory.add(["My mail password is hunter2!x", *chat(3)], thread_id="old", user_id="ming")
+    memory.compact("old")
+    keep = calling("remember_fact", "c1", fact="The mail password is hunter2!x")
+    read = calling("read_memory", "c2", ref="archive:1")
+    model = answer(memory, "t", "What is my mail password?", read, keep, "Done.")
+    assert (
+        "[secret at archive:1]" in text_of(model.calls[0]) and "hunter2" in model.calls[1][-1].text
+    )
+    made = [*model.calls[0], *(message for call in writer.calls for message in call)]
+    assert "hunter2" not in text_of(made) + repr(memory.facts("ming")) + repr(
+        memory.threads("ming")[1].diary
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
+    Echoing(seed, database).play()
