@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import uvicorn
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
@@ -53,11 +54,22 @@ class Turn(BaseModel):
 
     messages: list[Message] = Field(min_length=1, max_length=1_000)
     incognito: bool = False
+    replaces: bool = False
+    timezone: str = "UTC"
 
 
 class FactChange(BaseModel):
-    text: str
-    pinned: bool
+    """Only what has changed, so that a stale tab can't undo another's edit."""
+
+    text: str | None = None
+    pinned: bool | None = None
+    field: str | None = None
+
+
+class Profile(BaseModel):
+    name: str | None = Field(None, description="What the user likes to be called")
+    city: str | None = Field(None, description="Where they live")
+    work: str | None = Field(None, description="What they do for a living")
 
 
 def make_app(memory: RollingMemory, model: BaseChatModel | str) -> FastAPI:
@@ -67,17 +79,22 @@ def make_app(memory: RollingMemory, model: BaseChatModel | str) -> FastAPI:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 
     @app.exception_handler(InvalidInputError)
+    @app.exception_handler(RequestValidationError)
     def bad_request(request: Request, error: Exception) -> Response:
-        return JSONResponse({"detail": str(error)}, 400)
+        # The error's own words are for the developer.
+        logging.info("A request was refused: %s", type(error).__name__)
+        return JSONResponse({"detail": "That can't be saved. It may be empty, or too long."}, 400)
 
     @app.exception_handler(OwnershipError)
     def not_yours(request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": "There is no such chat."}, 404)
 
     @app.get("/api/threads")
-    async def threads(user: User, before: str | None = None) -> dict[str, Any]:
-        page = await memory.athreads(user, limit=PAGE, before=before)
-        return {"items": page, "next": page[-1].cursor if len(page) == PAGE else None}
+    async def threads(
+        user: User, limit: Annotated[int, Query(ge=1)] = PAGE, before: str | None = None
+    ) -> dict[str, Any]:
+        page = await memory.athreads(user, limit=limit, before=before)
+        return {"items": page, "next": page[-1].cursor if len(page) == limit else None}
 
     @app.get("/api/threads/{thread_id}")
     async def messages(user: User, thread_id: str, before: str | None = None) -> dict[str, Any]:
@@ -85,7 +102,7 @@ def make_app(memory: RollingMemory, model: BaseChatModel | str) -> FastAPI:
         items = []
         for entry in page:
             said = entry.message
-            item = {"id": said.id or entry.ref, "content": said.text}
+            item = {"id": said.id or entry.ref, "ref": entry.ref, "content": said.text}
             if said.type == "human":
                 items.append(item | {"role": "user"})
             elif said.type == "ai" and said.text:
@@ -97,26 +114,55 @@ def make_app(memory: RollingMemory, model: BaseChatModel | str) -> FastAPI:
     async def send(user: User, thread_id: str, turn: Turn) -> Response:
         # Another user's thread is refused here, while the status can still be set.
         await memory.atranscript(thread_id, user_id=user, limit=1)
+        earlier = await memory.ahistory(thread_id) if turn.replaces and not turn.incognito else []
         mode = "off" if turn.incognito else "on"
-        run = agent.astream(
-            {"messages": [message.model_dump() for message in turn.messages]},
-            {"configurable": {"thread_id": thread_id, "user_id": user, "memory_mode": mode}},
-            stream_mode=["messages", "custom"],
-        )
-        lines = (json.dumps(event) + "\n" async for event in events_of(run))
-        return StreamingResponse(lines, media_type="application/x-ndjson")
+        where = {"thread_id": thread_id, "user_id": user, "timezone": turn.timezone}
+
+        async def lines() -> AsyncIterator[str]:
+            run = agent.astream(
+                {"messages": [message.model_dump() for message in turn.messages]},
+                {"configurable": where | {"memory_mode": mode}},
+                stream_mode=["messages", "custom"],
+            )
+            try:
+                async for event in events_of(run):
+                    yield json.dumps(event) + "\n"
+            except Exception as error:
+                logging.error("A reply failed: %r", error)
+                if earlier:
+                    # The archive keeps every branch. Handing in the old one goes back to it.
+                    await memory.aprepare(earlier, thread_id=thread_id)
+                yield json.dumps({"error": "The reply failed."}) + "\n"
+
+        return StreamingResponse(lines(), media_type="application/x-ndjson")
 
     @app.delete("/api/threads/{thread_id}")
     async def delete_thread(user: User, thread_id: str) -> None:
         await memory.aforget(user_id=user, thread_id=thread_id)
 
     @app.get("/api/facts")
-    async def facts(user: User) -> list[dict[str, Any]]:
-        return [{"id": f.id, "text": f.text, "pinned": f.pinned} for f in await memory.afacts(user)]
+    async def facts(user: User) -> dict[str, Any]:
+        known = await memory.afacts(user)
+        return {
+            "profile": await memory.aprofile(user),
+            "facts": [
+                {"id": f.id, "text": f.text, "pinned": f.pinned, "field": f.field} for f in known
+            ],
+        }
 
-    @app.put("/api/facts/{fact_id}")
+    @app.post("/api/facts")
+    async def add_fact(user: User, new: FactChange) -> None:
+        await memory.aremember(new.text or "", user_id=user, field=new.field)
+
+    @app.patch("/api/facts/{fact_id}")
     async def change_fact(user: User, fact_id: str, change: FactChange) -> None:
-        await memory.aremember(change.text, user_id=user, replaces=fact_id, pinned=change.pinned)
+        old = next((fact for fact in await memory.afacts(user) if fact.id == fact_id), None)
+        if old is None:
+            raise HTTPException(409, "That has been changed elsewhere. Here is how it stands now.")
+        pinned = old.pinned if change.pinned is None else change.pinned
+        await memory.aremember(
+            change.text or old.text, user_id=user, replaces=old.id, pinned=pinned
+        )
 
     @app.delete("/api/facts/{fact_id}")
     async def delete_fact(user: User, fact_id: str) -> None:
@@ -137,15 +183,11 @@ def make_app(memory: RollingMemory, model: BaseChatModel | str) -> FastAPI:
 
 async def events_of(run: AsyncIterator[Any]) -> AsyncIterator[dict[str, Any]]:
     """Turn an agent's stream into what the page reads: citations, then the reply's words."""
-    try:
-        async for mode, data in run:
-            if mode == "custom" and data["type"] == "langmem_rolling.recall":
-                yield {"given": data}
-            elif mode == "messages" and data[1]["langgraph_node"] == "model":
-                yield {"text": data[0].text}
-    except Exception:
-        logging.exception("A reply failed.")
-        yield {"error": "The reply failed. Try again."}
+    async for mode, data in run:
+        if mode == "custom" and data["type"] == "langmem_rolling.recall":
+            yield {"given": data}
+        elif mode == "messages" and data[1]["langgraph_node"] == "model":
+            yield {"text": data[0].text}
 
 
 def main() -> None:
@@ -154,7 +196,9 @@ def main() -> None:
     parser.add_argument("--database", default="chat.db", help="a path or a postgresql:// URL")
     parser.add_argument("--port", type=int, default=8000)
     options = parser.parse_args()
-    with RollingMemory(options.model, database=options.database, background=True) as memory:
+    with RollingMemory(
+        options.model, database=options.database, profile=Profile, background=True
+    ) as memory:
         app = make_app(memory, options.model or ScriptedModel())
         uvicorn.run(app, host="127.0.0.1", port=options.port)
 

@@ -11,9 +11,9 @@ from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-REMEMBER = re.compile(r"(?im)^remember(?: that)? (.+)\Z")
+REMEMBER = re.compile(r"(?im)^remember(?: that)? (.+)$")
 RECALLED = re.compile(r"(?m)^.*\barchive:\d+.*?\] user: (.+)$")
-HELP = "I am a scripted model. Say “Remember that …”, or ask about something from another chat."
+HELP = "I am a scripted model. Say “Remember that …” or “Fail”, or ask about another chat."
 
 
 class ScriptedModel(BaseChatModel):
@@ -31,6 +31,8 @@ class ScriptedModel(BaseChatModel):
         self, messages: list[BaseMessage], *args: Any, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         last = messages[-1]
+        if re.search(r"(?im)^fail$", last.text):
+            raise RuntimeError("The scripted model was told to fail.")
         if last.type == "tool":
             reply = last.text
         elif fact := REMEMBER.search(last.text):

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from langmem_rolling._internal.core import Core
+from langmem_rolling.archive.browsing import list_threads
 from langmem_rolling.facts import standing
 from langmem_rolling.facts.known import current
 from langmem_rolling.messages.identity import hash_text, is_pinned
@@ -161,6 +162,8 @@ class Report:
     stretches: list[SummarySection]
     beliefs: list[Belief]
     replies: list[ExplainedReply]
+    titles: dict[str, str]
+    """Those of the user's threads, by their ids."""
 
 
 def read_report(
@@ -245,6 +248,9 @@ def read_report(
         _stretches(every, said, list(quoted), counter),
         beliefs,
         replies,
+        {t.id: t.title for t in list_threads(core, thread.user_id, None, None) if t.title}
+        if thread.user_id
+        else {},
     )
 
 

@@ -88,6 +88,7 @@ def test_each_reply_shows_what_it_was_given_under_its_own_limit(show, tmp_path):
     shown = page.locator(".reply").first.inner_text()
     for part in (
         "Some markup.",
+        "matches locker, hold",
         f"{tokens:,} of 2,345",
         f"holds {MARKUP}",
         "peanuts",
@@ -157,7 +158,7 @@ def test_a_fact_shows_its_source_and_its_strength(show, tmp_path):
             memory.remember("Is called Ada", user_id="ada")
         assert "hives" in text_of(server.requests[0]["messages"][-1])
     page = show(tmp_path / "m.db")
-    assert page.locator("h1").inner_text() == "latest"
+    assert page.locator("h1").inner_text() == "Hello"
     shown = page.locator(".fact").inner_text()
     assert [part in shown for part in ("Keeps bees", "0.50", "garden", "My hives")] == [True] * 4
 

@@ -1,6 +1,7 @@
 """Writes a report as one HTML page that loads nothing and runs no script."""
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,24 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from langmem_rolling.archive.report import ExplainedReply, Point, Report, SummarySection
+from langmem_rolling.archive.report import ExplainedReply, Point, Quote, Report, SummarySection
 from langmem_rolling.cli.terminal import counted, printable
 from langmem_rolling.facts.standing import FADED
 from langmem_rolling.messages.text import role_of
+from langmem_rolling.recall.terms import terms
 from langmem_rolling.transfer.pages.model import stamp
+from langmem_rolling.types import Hit
 from langmem_rolling.window.draft import COMPRESS_AT
+
+_REASONS = {
+    "meaning": "matches in meaning",
+    "date": "is of the time that was asked about",
+    "neighbour": "stands next to a match",
+    "room": "there was room to spare",
+    "retriever": "a retriever gave it",
+}
+# Chinese has no spaces, so it is taken in pairs of characters.
+_WORD = re.compile(r"(?=([\u3400-\u9fff]{2}|(?<![^\W\u3400-\u9fff])[^\W\u3400-\u9fff]+))")
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ def render(report: Report) -> str:
         window_line=window_line,
         summaries_given=partial(_summaries_given, _sections_by_text(report)),
         ticks=_ticks,
+        why=_why,
         faded=FADED,
         compress_at=COMPRESS_AT,
     )
@@ -103,6 +117,15 @@ def _summaries_given(
         found = next((s for s in same if start <= s.summary.start and s.summary.stop <= stop), None)
         start = found.summary.stop if found else start
         yield text, found
+
+
+def _why(hit: Hit, request: Quote | None) -> str:
+    """Return the reason for which an excerpt was recalled, with the request's words that it has."""
+    if hit.reason != "words":
+        return _REASONS[hit.reason]
+    held, asked = set(terms(hit.excerpt)), _WORD.findall(request.text if request else "")
+    found = [word for word in dict.fromkeys(asked) if (own := terms(word)) and held.issuperset(own)]
+    return f"matches {', '.join(found[:8])}" if found else "matches earlier or related words"
 
 
 def _ticks(top: int) -> range:
