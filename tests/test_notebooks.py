@@ -74,6 +74,11 @@ assert [m.text for m in closing[1:4]] == [m.text for m in messages[:3]]
 assert closing[2].tool_calls == messages[1].tool_calls
 assert ["CHG-48213" in m.text for m in closing] == [True] + [False] * (len(closing) - 1)
 """,
+    "6_own_graph": """
+assert sum("Lithium" in str(w) or "Cobalt" in str(w) for w in windows) == 2
+assert not any("Lithium" in str(w) and "Cobalt" in str(w) for w in windows)
+assert "When do I get my refund?" in windows[-1][-1].text
+""",
 }
 # Patterns that the printed output holds, in this order.
 PRINTS = {
@@ -103,6 +108,13 @@ PRINTS = {
         r"\['Is vegetarian.', '對花生過敏。'\]",
         r"before: True\nErased\(threads=2, messages=6, summaries=0, facts=2, .*\n.*after: False",
         r"ming \[\] \[\]\nalex \['My passport expires in June.'\]",
+    ],
+    "6_own_graph": [
+        "Which desk",
+        r"Passages: Refunds take five days.*And my parcel",
+        r"History: \['When do I get my refund\?', 'And my parcel\?'\]",
+        "Messages in the history: 2",
+        r"Paused before: \('answer',\)",
     ],
     "5_long_tool_loop": [
         r"Patched web-01.*cleared.*archive:7",
