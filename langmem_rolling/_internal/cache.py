@@ -1,4 +1,7 @@
-"""Caches that threads can share."""
+"""Caches that threads and forked children can share, which cachetools' are not.
+
+Its LRUCache keeps two dicts in step, so a fork amid another thread's write would break the child's.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable

@@ -56,11 +56,15 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
 @click.argument("path", type=click.Path(dir_okay=False))
 @options.user("Export all of this user's threads, and their facts.")
 @options.thread("Export this thread.")
+@click.option("--whole", is_flag=True, help="Include the application's system messages.")
 @options.database
-def export(path: str, user_id: str | None, thread_id: str | None, database: str) -> None:
+def export(
+    path: str, user_id: str | None, thread_id: str | None, whole: bool, database: str
+) -> None:
     """Write a user or a thread as a document.
 
-    PATH ends in .txt, .md or .pdf, or in .jsonl for a copy that `import` reads back whole.
+    PATH ends in .txt, .md or .pdf, or in .jsonl for a copy that `import` reads back. For a
+    backup, add --whole.
     """
     from langmem_rolling.transfer import exporting
 
@@ -69,7 +73,7 @@ def export(path: str, user_id: str | None, thread_id: str | None, database: str)
     options.refuse_to_overwrite(database, path)
     core = options.open_core(database)
     with progress_bar("Exporting") as progress:
-        written = exporting.export(core, path, user_id, thread_id, progress)
+        written = exporting.export(core, path, user_id, thread_id, progress, whole=whole)
     say(f"Wrote {one_line(str(written))}")
 
 

@@ -23,9 +23,12 @@ def export(
     thread_id: str | None,
     progress: Callable[[int, int], None] | None = None,
     format: object = None,
+    *,
+    whole: bool = False,
 ) -> Path | IO[bytes]:
     """Write one snapshot of the memory, in the format given or else in that of the path's suffix.
 
+    System messages are the application's, and are left out unless the copy is to be `whole`.
     `progress` is told how many messages of current branches are written, and how many there are.
     """
     target = check_stream(file) if hasattr(file, "write") else check_path(file)
@@ -33,7 +36,7 @@ def export(
     user_id, thread_id = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
     opened = replacing(target) if isinstance(target, Path) else spooling(target)
     with opened as out, core.database.read() as session:
-        selection = select(session, user_id, thread_id)
+        selection = select(session, user_id, thread_id, whole)
         done, total = 0, sum(thread.length for thread in selection.threads)
 
         def advance(count: int) -> None:
@@ -44,8 +47,7 @@ def export(
 
         now = core.settings.now()
         if kind == _LOSSLESS:
-            for line in lossless.lines(session, selection, now, advance):
-                out.write(line)
+            out.writelines(lossless.lines(session, selection, now, advance))
         else:
             render.write(readable.document(session, selection, now, advance), kind, out)
         advance(total - done)

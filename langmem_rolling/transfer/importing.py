@@ -1,8 +1,9 @@
 """Imports a file, a folder or a ZIP of conversations."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from langmem_rolling._internal.core import Core
@@ -11,10 +12,15 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.merging.batches import Batches
 from langmem_rolling.transfer.paths import check_path
 from langmem_rolling.transfer.readers import formats
-from langmem_rolling.transfer.readers.sources import InputFile, open_sources
+from langmem_rolling.transfer.readers.conversation import Report
+from langmem_rolling.transfer.readers.sources import InputFile, list_files
 from langmem_rolling.types import Imported
 
 _BYTES_AT_ONCE = 8 * 2**20
+_FORMATS = (
+    " The formats that can be imported are ChatGPT's and Claude's data exports, Claude Code's logs,"
+    " messages in OpenAI's, Anthropic's, Gemini's or ShareGPT's JSON, and a .jsonl from export()."
+)
 
 
 def import_file(
@@ -24,12 +30,12 @@ def import_file(
     progress: Callable[[int, int], None] | None = None,
 ) -> Flow[Imported]:
     """Add what is new to a user's archive. `progress` is told the bytes read and those in all."""
-    owners = list(core.hooks.namespace_owners.values())
-    batches = Batches(core.database, user_id, core.settings.now(), owners)
+    source, batches = check_path(path), Batches(core, user_id)
     try:
-        with open_sources(check_path(path)) as sources:
-            total = sum(source.size for source in sources)
-            for done in _gather(sources, batches):
+        with ExitStack() as closing:
+            files = list_files(source, closing)
+            total = sum(file.size for file in files)
+            for done in _gather(files, batches):
                 batches.write()
                 if progress:
                     progress(done, total)
@@ -37,12 +43,11 @@ def import_file(
                 yield []
     except InvalidInputError as error:
         batches.write()
+        advice = _FORMATS if isinstance(error, formats.UnknownFormatError) else ""
         if kept := batches.report().messages:
             before = f"{kept:,} messages before that are" if kept > 1 else "message before that is"
-            raise InvalidInputError(
-                f"{error} The {before} kept, and won't be added twice."
-            ) from error
-        raise
+            advice = f" The {before} kept, and won't be added twice."
+        raise InvalidInputError(f"Can't read {source}: {error}.{advice}") from error
     if batches.scope is not None:
         yield from core.recall.catch_up(batches.scope)
     return batches.report()
@@ -50,32 +55,36 @@ def import_file(
 
 def yields_anything(path: str) -> bool:
     """Tell whether an import would get as far as to write. It reads one conversation at most."""
-    with suppress(InvalidInputError), open_sources(check_path(path)) as sources:
-        for source in sources:
-            with suppress(formats.UnknownFormatError), source.text() as text:
-                if next(formats.read(source.name, text, lambda *_: None), None):
+    with suppress(InvalidInputError), ExitStack() as closing:
+        for file in list_files(check_path(path), closing):
+            with suppress(InvalidInputError), file.text() as text:
+                if next(formats.read(file.name, text, Report(lambda *_: None, Counter())), None):
                     return True
     return False
 
 
-def _gather(sources: list[InputFile], batches: Batches) -> Iterator[int]:
-    """Read the files, and pause with the count of bytes read whenever a batch is due."""
+def _gather(files: list[InputFile], batches: Batches) -> Iterator[int]:
+    """Read the files, and pause with the count of bytes read whenever a batch is due.
+
+    A file that can't be read is reported, and stops the import only if no file can.
+    """
     before = written = 0
-    unknown = []
-    held = None if batches.is_first() else batches.count_held
-    for source in sources:
+    errors = []
+    for file in files:
+        report = Report(partial(batches.skip, file.name), batches.left_out)
         try:
-            with source.text() as text:
-                skip = partial(batches.skip, source.name)
-                for piece in formats.read(source.name, text, skip, batches.left_out, held):
-                    batches.add(source.name, piece)
+            with file.text() as text:
+                for piece in formats.read(file.name, text, report):
+                    batches.add(piece)
                     done = before + text.buffer.tell()
                     if batches.is_full or done - written > _BYTES_AT_ONCE:
                         yield (written := done)
-        except formats.UnknownFormatError as error:
-            unknown.append(error)
-            batches.skip(source.name, None, "it is not a chat export")
-        before += source.size
-    if len(unknown) == len(sources):
-        raise InvalidInputError(str(unknown[0]))
+        except InvalidInputError as error:
+            errors.append(error if len(files) == 1 else type(error)(f"in {file.name}, {error}"))
+            if file.size:
+                report.unread(str(error))
+            report.omit("empty files", not file.size)
+        before += file.size
+    if len(errors) == len(files):
+        raise errors[0]
     yield before

@@ -15,6 +15,7 @@ from tests.released.answers import (
 )
 from tests.released.v0_1_0.application import open_memory
 from tests.support.models import text_of
+from tests.transfer.samples import export_whole
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -41,7 +42,7 @@ def assert_exports_the_released_file(memory, release, user_id, folder):
     """A later format may add fields, and raise its version."""
     released = comparable(release / f"{user_id}.jsonl")
     del released[0]["version"]
-    written = comparable(memory.export(folder / "again.jsonl", user_id=user_id))
+    written = comparable(export_whole(memory, folder / "again.jsonl", user_id=user_id))
     assert without_additions(written, released) == released
 
 

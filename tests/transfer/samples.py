@@ -6,7 +6,9 @@ from collections import Counter
 
 from langmem_rolling.messages.text import full_text
 from langmem_rolling.storage.messages import CURRENT
+from langmem_rolling.transfer import exporting
 from langmem_rolling.transfer.readers import formats
+from langmem_rolling.transfer.readers.conversation import Report
 
 NOON = 1_709_553_600
 """4 March 2024, 12:00 UTC."""
@@ -56,23 +58,29 @@ def read(data, name="chats.json"):
     """Return the parts that a file gives, and the (line, reason) of all that is skipped."""
     skipped = []
     text = io.StringIO(data if isinstance(data, str) else json.dumps(data))
-    return list(formats.read(name, text, lambda *fault: skipped.append(fault))), skipped
+    report = Report(lambda *fault: skipped.append(fault), Counter())
+    return list(formats.read(name, text, report)), skipped
 
 
 def shown(data):
     """Return the current branch's messages, of a file that holds one sound conversation."""
     (part,), skipped = read(data)
     assert skipped == []
-    return [node.message for node in part.nodes if node.active == CURRENT]
+    return [node.item.message for node in part.nodes if node.active == CURRENT]
 
 
 def said(messages):
     return [full_text(message) for message in messages]
 
 
+def export_whole(memory, path, user_id=None, thread_id=None):
+    """Export as an operator does, with the system messages."""
+    return exporting.export(memory._core, path, user_id, thread_id, whole=True)
+
+
 def exported(memory, folder, **ids):
     """Return the lines of a lossless export, without its header and its end."""
-    path = memory.export(folder / "seen.jsonl", **ids)
+    path = export_whole(memory, folder / "seen.jsonl", **ids)
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()][1:-1]
 
 
@@ -94,7 +102,7 @@ def left_out(data):
     """Return the counts of what reading a file leaves out by design."""
     counts = Counter()
     file = io.StringIO(data if isinstance(data, str) else json.dumps(data))
-    list(formats.read("chats.json", file, lambda *_: None, counts))
+    list(formats.read("chats.json", file, Report(lambda *_: None, counts)))
     return counts
 
 

@@ -21,9 +21,9 @@ from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.transfer.exporting import export
 from langmem_rolling.transfer.merging import batches
 from langmem_rolling.transfer.pages import render
-from langmem_rolling.transfer.readers import lossless
+from langmem_rolling.transfer.readers import conversation
 from langmem_rolling.types import Imported
-from tests.transfer.samples import as_lines, bring, exported, histories, said, turns
+from tests.transfer.samples import as_lines, bring, export_whole, exported, histories, said, turns
 
 THEN = datetime(2024, 3, 4, 20, 30, 0, 123456, timezone(timedelta(hours=8)))
 NOW = datetime(2024, 6, 1, tzinfo=UTC)
@@ -116,9 +116,9 @@ def test_a_threads_export_holds_only_its_own_messages_and_facts(memory, tmp_path
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_json_lines_restores_everything_under_any_user(memory, tmp_path, monkeypatch, in_parts):
     if in_parts:
-        monkeypatch.setattr(lossless, "PART_CHARACTERS", 700)
+        monkeypatch.setattr(conversation, "PART_CHARACTERS", 700)
         monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
-    path = memory.export(tmp_path / "memory.jsonl", user_id="ming")
+    path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
     lines = exported(memory, tmp_path, user_id="ming")
     written = sum(line["type"] == "summary" for line in lines)
     assert written > 1
@@ -134,7 +134,7 @@ def test_json_lines_restores_everything_under_any_user(memory, tmp_path, monkeyp
 
 
 def test_an_export_adds_nothing_to_its_own_user_and_a_copy_to_another(memory, tmp_path):
-    path = memory.export(tmp_path / "memory.jsonl", user_id="ming")
+    path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
     before = histories(memory, tmp_path, "ming")
     assert memory.import_file(path, user_id="ming") == Imported()
     assert [memory.import_file(path, user_id="mei").messages for _ in range(2)] == [41, 0]
@@ -143,7 +143,7 @@ def test_an_export_adds_nothing_to_its_own_user_and_a_copy_to_another(memory, tm
 
 
 def test_an_export_restores_a_forgotten_user(memory, tmp_path):
-    path = memory.export(tmp_path / "memory.jsonl", user_id="ming")
+    path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
     before = exported(memory, tmp_path, user_id="ming")
     memory.forget(user_id="ming")
     assert [memory.import_file(path, user_id="ming").messages for _ in range(2)] == [41, 0]
@@ -152,12 +152,14 @@ def test_an_export_restores_a_forgotten_user(memory, tmp_path):
 
 def test_a_newer_export_brings_a_copy_up_to_date(memory, tmp_path):
     with opened() as copy:
-        copy.import_file(memory.export(tmp_path / "old.jsonl", user_id="ming"), user_id="ming")
+        copy.import_file(
+            export_whole(memory, tmp_path / "old.jsonl", user_id="ming"), user_id="ming"
+        )
         kept = memory.history("trip")[1:]
         memory.prepare([SystemMessage("Be kind.", id=None), *kept, "One more"], thread_id="trip")
         tea = next(fact for fact in memory.facts("ming") if fact.stated)
         memory.remember("Prefers coffee", user_id="ming", replaces=tea.id)
-        path = memory.export(tmp_path / "new.jsonl", user_id="ming")
+        path = export_whole(memory, tmp_path / "new.jsonl", user_id="ming")
         assert copy.import_file(path, user_id="ming") == Imported(1, 1, revised=1, facts=1)
         assert copy.history("trip") == memory.history("trip")
         assert described(copy.facts("ming")) == described(memory.facts("ming"))
@@ -171,14 +173,14 @@ def test_erased_text_is_in_no_export(memory, tmp_path, suffix):
 
 
 def test_an_older_export_brings_back_no_erased_message_summary_or_fact(memory, tmp_path):
-    path = memory.export(tmp_path / "old.jsonl", user_id="ming")
+    path = export_whole(memory, tmp_path / "old.jsonl", user_id="ming")
     assert "Day 0" in memory.prepare(thread_id="walks").summary
     memory.forget(message_id=memory.search("lighthouse 0", user_id="ming")[0].ref)
     memory.forget(thread_id="trip", message_id="home")
     memory.forget(fact_id=next(fact.id for fact in memory.facts("ming") if "花生" in fact.text))
     imported = memory.import_file(path, user_id="ming")
     assert (imported.messages, imported.summaries, imported.facts) == (0, 0, 0)
-    text = text_of(memory.export(tmp_path / "new.jsonl", user_id="ming"))
+    text = text_of(export_whole(memory, tmp_path / "new.jsonl", user_id="ming"))
     assert not any(words in text for words in ("Day 0", "Tainan", "對花生過敏。"))
 
 
@@ -219,7 +221,7 @@ def test_any_history_survives_the_round_trip(tmp_path, steps):
             if step == "revise" and chosen.id:
                 chosen.content = f"revision {number}"
             memory.prepare([*(past[: 2 + at] if step == "rewind" else past), *new], thread_id="t")
-        path = memory.export(tmp_path / "memory.jsonl", user_id="ming")
+        path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
         copy.import_file(path, user_id="ming")
         assert exported(copy, tmp_path, user_id="ming") == exported(
             memory, tmp_path, user_id="ming"

@@ -23,7 +23,10 @@ from tests.transfer.samples import (
     bring,
     claude_chat,
     claude_message,
+    code_line,
     gpt_chat,
+    gpt_node,
+    gpt_tree,
     histories,
     said,
     turns,
@@ -108,8 +111,78 @@ def test_an_exports_shards_are_read_and_its_other_files_are_not(memory, tmp_path
 def test_a_folders_other_json_is_reported(memory, tmp_path):
     (tmp_path / "tea.json").write_text(json.dumps(TEA))
     (tmp_path / "package.json").write_text('{"name": "app"}')
-    skipped = (Skipped("package.json", "it is not a chat export"),)
+    reason = "at line 1, 'app': it is no conversation or message in a known format. It has 'name'"
+    skipped = (Skipped("package.json", reason),)
     assert memory.import_file(tmp_path, user_id="ming") == Imported(1, 2, skipped=skipped)
+
+
+def test_no_file_of_a_folder_stops_the_others(memory, tmp_path):
+    cut = json.dumps([BIKE, gpt_chat("a", "b")])[:-40].encode()
+    for name, content in {"a": b"", "b": b"\xff\xd8\xff", "c": b"Notes", "d": cut}.items():
+        (tmp_path / f"{name}.json").write_bytes(content)
+    (tmp_path / "tea.json").write_text(json.dumps(TEA))
+    imported = memory.import_file(tmp_path, user_id="ming")
+    assert (imported.thread_ids, imported.left_out) == (("bike", "tea"), {"empty files": 1})
+    assert [skipped.where for skipped in imported.skipped] == ["b.json", "c.json", "d.json"]
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        gpt_tree(gpt_node("a", None, "user", "Hi", None), update_time=NOON),
+        gpt_tree(gpt_node("a", None, "user", "Hi", None, update_time=NOON)),
+        claude_chat(claude_message("a", "human", "Hi", created_at=None), updated_at=NOON),
+        {"id": "chat", "lastUpdated": "2024-03-04T12:00Z", "messages": turns("Hi")},
+        [{"role": "user", "content": "Hi", "chat_id": "chat", "updated_at": NOON}],
+    ],
+)
+def test_a_chat_with_only_a_date_of_last_change_takes_that(memory, tmp_path, chat):
+    bring(memory, tmp_path, chat)
+    assert memory.transcript("chat")[0].created_at == datetime.fromtimestamp(NOON, UTC)
+
+
+def test_a_later_date_of_last_change_makes_no_second_thread(memory, tmp_path):
+    for at, texts in enumerate(["ab", "abc"]):
+        bring(memory, tmp_path, {"updated_at": NOON + 900 * at, "messages": turns(*texts)})
+    assert list(histories(memory, tmp_path, "ming").values()) == [["a", "b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "title"),
+    [
+        (["<command-name>/clear</command-name>", "Rename the helper"], "Rename the helper"),
+        (["<bash-input>ls</bash-input>", "/etc/hosts is wrong"], "/etc/hosts is wrong"),
+        (["/review 12"], "Looks fine."),
+    ],
+)
+def test_a_title_is_never_a_command(memory, tmp_path, prompts, title):
+    lines = [code_line(n, n - 1, "user", prompt) for n, prompt in enumerate(prompts, 1)]
+    note = {"type": "summary", "summary": "/clear", "leafUuid": "u1"}
+    bring(memory, tmp_path, as_lines(note, *lines, code_line(9, 1, "assistant", "Looks fine.")))
+    assert [thread.title for thread in memory.threads("ming")] == [title]
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        claude_chat(*(claude_message(x, x, x) for x in ("human", "narrator", "assistant"))),
+        claude_chat(
+            claude_message("a", "human", "human"), 3, claude_message("b", "assistant", "assistant")
+        ),
+        gpt_tree(
+            gpt_node("a", None, "user", "human"),
+            gpt_node("b", "a", "user", "Hm", author=None),
+            gpt_node("c", "b", "assistant", "assistant"),
+        ),
+        {
+            "id": "chat",
+            "messages": [{"type": x, "content": x} for x in ("human", "info", "assistant")],
+        },
+    ],
+)
+def test_an_odd_entry_costs_only_itself(memory, tmp_path, chat):
+    assert len(bring(memory, tmp_path, chat).skipped) == 1
+    assert said(memory.history("chat")) == ["human", "assistant"]
 
 
 def test_bad_conversations_are_reported_and_the_rest_imported(memory, tmp_path):
@@ -209,9 +282,14 @@ def test_a_log_that_is_cut_within_a_character_loses_only_its_last_line(memory, t
 @pytest.mark.parametrize(
     ("content", "error"),
     [
-        (b'{"name": "app"}', "not a chat export"),
-        (b"[1, 2, 3]", "not a chat export"),
-        (b"role,content\nuser,Hi\n", "not valid JSON"),
+        (b'{"name": "app"}', "in a known format.*ChatGPT's"),
+        (b"[1, 2, 3]", "in a known format.*ChatGPT's"),
+        (b'[{"mapping": {"1": {"message": {"fragments": []}}}}]', "in a known format.*ChatGPT's"),
+        (b'{"messages": [{"from": "Bo", "text": "Hi"}]}', "in a known format.*ChatGPT's"),
+        (b"role,content\nuser,Hi\n", "is not JSON.*ChatGPT's"),
+        (b"[04/03/24, 13:30] Bo: Hi\n", "in a known format.*ChatGPT's"),
+        (b"[Bo] Hi\n[Al] Yo\n", "is not JSON.*ChatGPT's"),
+        (b"# Notes\n", "is not JSON.*ChatGPT's"),
         ('[{"role": "user", "content": "你好"}]'.encode("big5"), "save it as UTF-8"),
         (b"PK\3\4 and no more", "ZIP is damaged"),
         (b"", "is empty"),

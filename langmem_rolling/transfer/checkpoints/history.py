@@ -1,8 +1,8 @@
 """Rebuilds all that was said in a thread, by comparing each checkpoint with its parent."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -32,7 +32,12 @@ class Said:
     is_aside: bool = False
     """Whether it was put among older messages, as a summary is, and so is on no branch."""
     is_incognito: bool = False
-    children: "list[Said]" = field(default_factory=list)
+    is_answered: bool = False
+
+    @property
+    def is_recovered_summary(self) -> bool:
+        """Whether it sums up messages that older checkpoints still hold."""
+        return self.is_aside and _is_summary(self.message)
 
     def lineage(self) -> "Iterator[Said]":
         """Yield this message and all before it, the newest first."""
@@ -44,9 +49,8 @@ class Said:
 
 class History(NamedTuple):
     every: list[Said]
-    """Each comes after its parent."""
-    branch: list[Said]
-    """The branch of the newest checkpoint, oldest first."""
+    head: Said | None
+    """The end of the newest checkpoint's branch."""
     refused: Counter[str]
     """How many items of the state are no messages, by the reason."""
 
@@ -85,8 +89,13 @@ def read(saver: Saver, thread_id: str) -> Flow[History]:
                 messages = state.replayed(list(before.messages), before.writes)
             else:
                 items, messages = yield from state.read(saver, found)
-                if not messages:
-                    messages, reasons = _readable(items)
+                if not (messages or is_log(items)):
+                    messages, reasons = [], Counter[str]()
+                    for item in items:
+                        try:
+                            messages.append(parse_message(item))
+                        except InvalidInputError as error:
+                            reasons[str(error)] += 1
                     refused |= reasons
             last = tree.advance(before, messages, found)
         writes = [value for _, channel, value in found.pending_writes or () if channel == MESSAGES]
@@ -96,30 +105,10 @@ def read(saver: Saver, thread_id: str) -> Flow[History]:
             states.pop(parent, None)
         if unread[key]:
             states[key] = last
-    return History(tree.in_order(), list(last.head.lineage())[::-1] if last.head else [], refused)
+    return History(tree.every, last.head, refused)
 
 
-def _readable(items: Sequence[object]) -> tuple[list[BaseMessage], Counter[str]]:
-    """Return the messages in a list that holds other things too, and why those aren't any."""
-    messages: list[BaseMessage] = []
-    reasons: Counter[str] = Counter()
-    for item in () if is_log(items) else items:
-        try:
-            messages.append(parse_message(item))
-        except InvalidInputError as error:
-            reasons[str(error)] += 1
-    return messages, reasons
-
-
-def pair_up(old: Sequence[Hashable], new: Sequence[Hashable]) -> dict[int, int]:
-    """Return, by their indexes, which of the old each of the new is, keeping to their order."""
-    if old[: len(new)] == new[: len(old)]:
-        return {at: at for at in range(min(len(old), len(new)))}
-    blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
-    return {block.b + step: block.a + step for block in blocks for step in range(block.size)}
-
-
-def is_summary(message: BaseMessage) -> bool:
+def _is_summary(message: BaseMessage) -> bool:
     """Tell whether LangChain's SummarizationMiddleware wrote this."""
     return bool(message.additional_kwargs.get("lc_source") == "summarization")
 
@@ -128,7 +117,7 @@ class _Tree:
     """A thread's messages. What leaves a state's start stays, and what leaves its end branches."""
 
     def __init__(self) -> None:
-        self._roots: list[Said] = []
+        self.every: list[Said] = []
         self._by_id: dict[str | None, Said] = {}
 
     def advance(self, before: _State, given: list[BaseMessage], found: CheckpointTuple) -> _State:
@@ -152,19 +141,16 @@ class _Tree:
                 else:
                     self._insert(held, said, next(s for i, s in kept.items() if i > at))
             elif _is_reworded(said, message):
-                if said is head and said.children and digest_of(message) != digest_of(said.message):
+                if (
+                    said is head
+                    and said.is_answered
+                    and digest_of(message) != digest_of(said.message)
+                ):
                     # What answered the old wording is on another branch.
                     head = said = self._attach(said.parent, Said(message, moment))
                 said.message = message
             held.append(said)
         return _State(None, messages, held, head)
-
-    def in_order(self) -> list[Said]:
-        every, waiting = [], self._roots[::-1]
-        while waiting:
-            every.append(said := waiting.pop())
-            waiting += said.children[::-1]
-        return every
 
     def _returns(self, messages: list[BaseMessage], kept: dict[int, Said]) -> bool:
         """Tell whether a message that had left the state is back, as when a client resends it."""
@@ -180,23 +166,22 @@ class _Tree:
     def _insert(self, held: list[Said], said: Said, following: Said) -> None:
         """Place a message that has come before an older one, such as a missing tool result."""
         previous = held[-1] if held else None
-        fits = previous is following.parent and not (following.is_aside or is_summary(said.message))
+        fits = previous is following.parent and not (
+            following.is_aside or _is_summary(said.message)
+        )
         said.is_aside = not fits
         self._attach(following.parent, said)
         if fits:
-            self._children(previous).remove(following)
-            said.children, following.parent = [following], said
-            said.created_at = following.created_at
+            following.parent, said.created_at, said.is_answered = said, following.created_at, True
 
     def _attach(self, parent: Said | None, said: Said) -> Said:
         said.parent = parent
-        self._children(parent).append(said)
+        self.every.append(said)
+        if parent:
+            parent.is_answered = True
         if said.message.id:
             self._by_id[said.message.id] = said
         return said
-
-    def _children(self, parent: Said | None) -> list[Said]:
-        return parent.children if parent else self._roots
 
 
 def _kept(held: Sequence[Said], messages: list[BaseMessage]) -> dict[int, Said]:
@@ -205,14 +190,17 @@ def _kept(held: Sequence[Said], messages: list[BaseMessage]) -> dict[int, Said]:
         by_id = {said.message.id: said for said in held}
         return {at: by_id[m.id] for at, m in enumerate(messages) if m.id in by_id}
     old, new = ([m.id or digest_of(m) for m in ms] for ms in ([s.message for s in held], messages))
-    return {at: held[was] for at, was in pair_up(old, new).items()}
+    if old[: len(new)] == new[: len(old)]:
+        return dict(enumerate(held[: len(new)]))
+    blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    return {block.b + step: held[block.a + step] for block in blocks for step in range(block.size)}
 
 
 def _head_after(before: _State, kept: list[Said], new: list[BaseMessage]) -> Said | None:
     """Return the message that new ones follow. It is an earlier one if the end was taken back."""
     spoken = [said for said in kept if not said.is_aside and role_of(said.message) != "system"]
     is_taken_back = before.head in before.held and before.head not in kept
-    if not (is_taken_back and spoken) or any(map(is_summary, new)):
+    if not (is_taken_back and spoken) or any(map(_is_summary, new)):
         return before.head
     removed = before.held[before.held.index(spoken[-1]) + 1 :]
     # An edit asks anew, and a regeneration removes no request. Anything else sums up what went.

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -14,16 +13,19 @@ from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.identity.callers import check_id
 from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.identity.sharing import acting_user
+from langmem_rolling.integrations.checkpointer.blobs import is_stub
 from langmem_rolling.integrations.checkpointer.checkpointer import RollingCheckpointer
 from langmem_rolling.integrations.checkpointer.savers import Saver
-from langmem_rolling.storage import threads
+from langmem_rolling.messages.identity import id_hash, is_from_a_window
+from langmem_rolling.messages.text import role_of
+from langmem_rolling.storage import messages, threads
+from langmem_rolling.storage.messages import ABANDONED, ASIDE
 from langmem_rolling.transfer.checkpoints import history, listing
-from langmem_rolling.transfer.checkpoints.grafting import Graft
+from langmem_rolling.transfer.checkpoints.history import History, Said
+from langmem_rolling.transfer.merging.thread import ERASED, Backlog, ThreadMerge
+from langmem_rolling.transfer.readers.conversation import Node, Report
+from langmem_rolling.transfer.readers.tree import Turn, nodes_of
 from langmem_rolling.types import Imported, Skipped
-
-
-class _LeftOutError(Exception):
-    """Says why a thread isn't imported, and undoes its transaction."""
 
 
 def import_checkpoints(
@@ -38,53 +40,78 @@ def import_checkpoints(
     added: Counter[str] = Counter()
     met, skipped = [], []
     for done, name in enumerate(names, 1):
-        try:
-            if (user_id := user_of(name)) is None:
-                raise _LeftOutError("user_of gave no user")
+        reasons = ["user_of gave no user"]
+        if (user_id := user_of(name)) is not None:
             acting_user(core, user_id := check_id("What user_of returns", user_id))
-            graft = yield from _import_thread(core, saver, name, user_id)
-        except _LeftOutError as error:
-            skipped.append(Skipped(f"thread {name}", str(error)))
-        else:
-            added += graft.added
-            met.append(str(name))
-            for reason, count in graft.refused.items():
-                skipped.append(Skipped(f"thread {name}", f"{count:,} of its messages: {reason}"))
+            try:
+                counts, refused = yield from _import_thread(core, saver, name, user_id)
+            except OwnershipError:
+                reasons = [f"it belongs to another user than {user_id!r}"]
+            except InvalidInputError as error:
+                reasons = [str(error)]
+            except NotImplementedError:
+                # LangGraph's serialiser raises this for a form that it wasn't set up to read.
+                reasons = ["the saver's serde can't read one of its checkpoints"]
+            else:
+                added += counts
+                met.append(str(name))
+                reasons = [f"{n:,} of its messages: {x}" for x, n in refused.items() if x != ERASED]
+        skipped += [Skipped(f"thread {name}", reason) for reason in reasons]
         if progress:
             progress(done, len(names))
-    counts = added["threads"], added["messages"], added["revised"]
-    return Imported(*counts, skipped=tuple(skipped), thread_ids=tuple(met))
+    totals = added["threads"], added["messages"], added["revised"]
+    return Imported(*totals, skipped=tuple(skipped), thread_ids=tuple(met))
 
 
-def _import_thread(core: Core, saver: Saver, name: str, user_id: str) -> Flow[Graft]:
-    try:
-        thread_id = check_id("thread_id", name)
-        found = yield from history.read(saver, name)
-        if not found.every:
-            raise _LeftOutError('its state holds no conversation under "messages"')
-        with core.database.write() as session:
-            held = threads.find(session, thread_id)
-            if held and threads.locked(session, held).erasures:
-                raise _LeftOutError("it was erased from this memory")
-            thread = open_thread(session, thread_id, user_id)
-            is_unkept = partial(_is_unkept, core, thread_id)
-            graft = Graft(session, thread, found, core.settings.zone, is_unkept)
-            graft.added["threads"] = int(graft.write())
-    except OwnershipError as error:
-        raise _LeftOutError(f"it belongs to another user than {user_id!r}") from error
-    except InvalidInputError as error:
-        raise _LeftOutError(str(error)) from error
-    except NotImplementedError as error:
-        # LangGraph's serialiser raises this for a form that it wasn't set up to read.
-        raise _LeftOutError("the saver's serde can't read one of its checkpoints") from error
-    if graft.added["threads"]:
+def _import_thread(
+    core: Core, saver: Saver, name: str, user_id: str
+) -> Flow[tuple[Counter[str], Counter[str]]]:
+    """Return the counts of what was added, and of the messages left out for each reason."""
+    thread_id = check_id("thread_id", name)
+    found = yield from history.read(saver, name)
+    if not found.every:
+        raise InvalidInputError('its state holds no conversation under "messages"')
+    nodes = _nodes(core, thread_id, found)
+    # The archive may have such a summary in the place of messages that are now recovered.
+    replaced = {id_hash(said.message) or 0 for said in found.every if said.is_recovered_summary}
+    with core.database.write() as session:
+        held = threads.find(session, thread_id)
+        if held and threads.locked(session, held).erasures:
+            raise InvalidInputError(f"it was {ERASED}")
+        thread, backlog = open_thread(session, thread_id, user_id), Backlog()
+        merge = ThreadMerge(thread, messages.all_links(session, thread), backlog, is_own=True)
+        merge.take(session, nodes, core.settings.now(), replaced)
+        backlog.flush(session)
+    if merge.added or merge.thread != thread:
+        merge.added["threads"] = 1
         yield from core.recall.catch_up(thread.scope)
-    return graft
+    return merge.added, found.refused + merge.refused
 
 
-def _is_unkept(core: Core, thread_id: str, message: BaseMessage) -> bool:
-    """Tell whether a run whose memory was off or read-only has marked this message."""
-    return core.incognito.ends(thread_id, Listing.of([message]), Origin(checkpointed=True))
+def _nodes(core: Core, thread_id: str, found: History) -> list[Node]:
+    """Return the tree, without incognito turns, recovered summaries and our own altered copies."""
+    turns: dict[object, Turn] = {"root": Turn(None, None, None)}
+    request: dict[object, Said] = {}
+    incognito = set()
+    for said in found.every:
+        date, off = (
+            said.created_at.astimezone(core.settings.zone),
+            ASIDE if said.is_aside else ABANDONED,
+        )
+        turns[said] = Turn(said.parent or "root", date, said, off_branch=off)
+        request[said] = said if role_of(said.message) == "user" else request.get(said.parent, said)
+        # The mark of a turn whose memory was off or read-only may be on any one of its messages.
+        listed = Listing.of([said.message])
+        if said.is_incognito or core.incognito.ends(thread_id, listed, Origin(checkpointed=True)):
+            incognito.add(request[said])
+
+    def messages_of(_: object, said: Said | None, __: object) -> list[BaseMessage]:
+        if not said or request[said] in incognito or said.is_recovered_summary:
+            return []
+        return [] if is_stub(said.message) or is_from_a_window(said.message) else [said.message]
+
+    report = Report(lambda _, reason: found.refused.update([reason]), Counter())
+    return list(nodes_of(turns, messages_of, {}, report, found.head or "root"))
 
 
 def _check(saver: object, user_of: object, progress: object) -> None:

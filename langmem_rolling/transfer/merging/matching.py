@@ -1,101 +1,84 @@
-"""Finds the archived message that each of a file's messages is. Pure, on hashes alone."""
+"""Finds the archived message that each message of a tree is, by the archive's rules for a list."""
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from langmem_rolling.messages.identity import id_hash
-from langmem_rolling.messages.text import role_of
+from langmem_rolling.archive.align import Match, _Known
+from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, ERASED_WITH_THREAD, Link
 from langmem_rolling.transfer.readers.conversation import Node
 
+_ROOT = Link(0, None, -1, None, 0, CURRENT, 0, 0, "system")
+_ERASED_ELSEWHERE = _ROOT._replace(erased=1)
+
 
 class Matcher:
-    """Gives each of a thread's links to one node at most. Parents are asked for first."""
+    """Matches a tree's nodes to a thread's links. Parents are asked for first."""
 
     def __init__(self, links: Iterable[Link]) -> None:
+        # A thread that was forgotten whole, and has been restored since, still has its old links.
+        links = [x for x in links if (x.erased, x.active) != (ERASED_WITH_THREAD, ABANDONED)]
+        placed = sorted((x for x in links if x.active != ASIDE), key=lambda x: x.active)
         self.taken: set[int] = set()
-        self._by_id: dict[int | None, list[Link]] = defaultdict(list)
-        self._children: dict[int | None, list[Link]] = defaultdict(list)
-        self._current: dict[int, list[Link]] = defaultdict(list)
-        self._erased: dict[int, list[Link]] = defaultdict(list)
-        self._aside: set[tuple[int | None, int]] = set()
-        self._digests: set[int] = set()
-        elders: dict[int | None, int | None] = {}
-        for link in sorted(set(links), key=lambda link: (link.position, link.id)):
-            if (link.erased, link.active) == (ERASED_WITH_THREAD, ABANDONED):
-                # The thread was forgotten, and has been restored since.
-                continue
-            self._digests.add(link.digest)
-            if link.active == ASIDE:
-                self._aside.add((link.id_hash, link.digest))
-                continue
-            self._children[link.parent].append(link)
-            # Our export closes up what was erased.
-            elder = elders.get(link.parent, link.parent)
-            if link.erased:
-                elders[link.id] = elder
-            elif elder != link.parent:
-                self._children[elder].append(link)
-            if link.id_hash is not None:
-                self._by_id[link.id_hash].append(link)
-            elif link.erased:
-                self._erased[link.digest].append(link)
-            elif link.active == CURRENT:
-                self._current[link.digest].append(link)
+        self._known = _Known(_with_shortcuts(placed))
+        self._prompts = {x.parent or 0: x for x in placed if x.role == "system"}
+        self._erased = Counter(x.digest for x in placed if x.erased and x.id_hash is None)
+        self._erased_ids = {x.id_hash for x in links if x.erased and x.id_hash}
+        self._aside = {(x.id_hash, x.digest) for x in links if x.active == ASIDE}
+        self._digests = {x.digest for x in links}
+        self._last: dict[int | None, tuple[Link, bool]] = {}
+        """By a node's key: the last match up to it, and whether new messages have come since."""
 
-    def match(self, node: Node, parent: Link | None, parent_is_new: bool = False) -> Link | None:
-        """Return a node's link, given its parent's."""
-        key = id_hash(node.message)
-        link = self._with_id(node, key, parent) if key is not None else None
-        if link is None and not parent_is_new:
-            link = self._following(node, key, parent)
-        if link is None and key is None:
-            link = next(iter(self._free(self._erased.get(node.digest, ()))), None)
+    def match(self, node: Node, *, loosely: bool = False) -> Link | None:
+        """Return a node's link. One with the id 0 stands for a message erased in another place.
+
+        After a new message, words alone match only the very next link, unless `loosely`.
+        """
+        if not self._digests:
+            return None
+        item, (last, departed) = node.item, self._last.get(node.parent, (_ROOT, False))
+        if item.id_hash is None:
+            link = self._known.after(item, Match(0, last, False))
+            is_next = link and link.parent == last.id
+            is_sure = not departed or loosely or (link and is_next and link.id not in self.taken)
+            link = link if is_sure and (is_next or node.active == CURRENT) else None
+        elif link := self._known.by_id(item, last) or self._known.by_id(item, None):
+            is_same = (link.parent, link.digest) == (last.id, item.digest)
+            link = link if is_same or link.id not in self.taken else None
+        if link is None and item.role == last.role == "system" and not departed:
+            # Applications rewrite their system prompt, with its id or without.
+            prompt = self._prompts.get(last.id)
+            link = prompt if prompt and prompt.id not in self.taken else None
+        if link is None and item.id_hash is None and self._erased[item.digest] > 0:
+            link = _ERASED_ELSEWHERE
+        self._last[node.key] = (link, False) if link and link.id else (last, departed or not link)
         if link:
             self.taken.add(link.id)
+            self._erased[item.digest] -= bool(link.erased)
         return link
 
-    def is_aside(self, node: Node) -> bool:
-        """Tell whether the thread has set this text aside, as a revision does with the old one."""
-        return (id_hash(node.message), node.digest) in self._aside
+    def is_set_aside(self, item: Item) -> bool:
+        """Tell whether the thread keeps this text on no branch, as a revision does the old one."""
+        return (item.id_hash, item.digest) in self._aside or item.id_hash in self._erased_ids
 
-    def knows(self, node: Node) -> bool:
+    def knows(self, item: Item) -> bool:
         """Tell whether the thread has, or has erased, this message anywhere."""
-        same_id = self._by_id.get(id_hash(node.message), ())
-        return node.digest in self._digests or any(link.erased for link in same_id)
-
-    def _with_id(self, node: Node, key: int, parent: Link | None) -> Link | None:
-        found = [
-            link
-            for link in self._free(self._by_id.get(key, ()))
-            # An erased thread's ids are free to be used again.
-            if link.erased != ERASED_WITH_THREAD or link.digest == node.digest
-        ]
-        return _likeliest(found, node, parent)
-
-    def _following(self, node: Node, key: int | None, parent: Link | None) -> Link | None:
-        children = self._free(self._children.get(parent.id if parent else None, ()))
-        if role_of(node.message) == "system" and (parent is None or parent.role == "system"):
-            # Applications rewrite their system prompt, with its id or without.
-            return _likeliest([link for link in children if link.role == "system"], node, parent)
-        if key is not None:
-            return None
-        if same := [link for link in children if link.digest == node.digest]:
-            return _likeliest(same, node, parent)
-        # The file may lack what was erased, or said, between the two.
-        later = self._current.get(node.digest, [])
-        at = bisect_right(later, parent.position if parent else -1, key=lambda x: x.position)
-        is_plausible = node.active == CURRENT and (parent is None or parent.active == CURRENT)
-        return next(iter(self._free(later[at : at + 1])), None) if is_plausible else None
-
-    def _free(self, links: Iterable[Link]) -> list[Link]:
-        return [link for link in links if link.id not in self.taken]
+        return item.digest in self._digests or item.id_hash in self._erased_ids
 
 
-def _likeliest(links: list[Link], node: Node, parent: Link | None) -> Link | None:
-    def likeness(link: Link) -> tuple[bool, ...]:
-        same_place = link.parent == (parent.id if parent else None)
-        return not link.erased, same_place, link.digest == node.digest, link.active == node.active
+def _with_shortcuts(links: list[Link]) -> Iterator[Link]:
+    """Yield each link under its parent, and again under the parent that an export may give it.
 
-    return max(links, key=likeness, default=None)
+    An export closes up erased and system messages, and siblings with the same words look alike.
+    """
+    erased = {(link.parent or 0, link.digest) for link in links if link.erased}
+    stands_for: dict[int, int] = {}
+    first: dict[tuple[int, int], int] = {}
+    for link in sorted(links, key=lambda x: (x.position, -x.active, -x.id)):
+        own = link.parent or 0
+        place = (parent := stands_for.get(own, own)), link.digest
+        is_left_out = link.erased or link.role == "system"
+        stands_for[link.id] = parent if is_left_out else first.setdefault(place, link.id)
+        yield link if own else link._replace(parent=0)
+        if parent != own and place not in erased:
+            yield link._replace(parent=parent)

@@ -1,216 +1,153 @@
-"""Merges one conversation into its thread."""
+"""Merges a tree of messages into a thread. Every source of an import goes through this."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import groupby, islice
 
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.archive import branches
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.codec import dump_message
-from langmem_rolling.messages.identity import id_hash
 from langmem_rolling.recall import index
-from langmem_rolling.storage import imports, messages, summaries, threads
-from langmem_rolling.storage.messages import ASIDE, CURRENT, Link, Record
+from langmem_rolling.storage import imports, messages, threads
+from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, Link, Record
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.summaries import tiling
-from langmem_rolling.transfer.merging.facts import FactMerge
+from langmem_rolling.transfer.merging import splicing
 from langmem_rolling.transfer.merging.matching import Matcher
-from langmem_rolling.transfer.readers.conversation import ConversationPart, Node
+from langmem_rolling.transfer.readers.conversation import Node
 
-_MOST = 1_000
+ERASED = "erased from this memory"
+
+_INDEXED_AT_ONCE = 1_000
+_SAME_MOMENT = timedelta(minutes=1)
 
 
-class Backlog:
-    """Flush it before its transaction ends, and before anything leaves a current branch."""
-
-    def __init__(self) -> None:
-        self._records: list[Record] = []
-
-    def add(self, session: Session, record: Record) -> None:
-        if self._records and (
-            len(self._records) >= _MOST or record.scope != self._records[0].scope
-        ):
-            self.flush(session)
-        self._records.append(record)
+class Backlog(list[Record]):
+    """New messages, which are indexed far faster together. Flush it before a transaction ends."""
 
     def flush(self, session: Session) -> None:
-        if self._records:
-            index.add(session, self._records)
-        self._records = []
+        for _, records in groupby(self, lambda record: record.scope):
+            while some := list(islice(records, _INDEXED_AT_ONCE)):
+                index.add(session, some)
+        self.clear()
 
 
 class ThreadMerge:
-    """Takes a conversation's parts in order, each in any transaction."""
+    """Takes a tree's nodes in order, in one transaction or in several.
+
+    `is_own` says that the tree is this very thread's past, as its checkpoints are. Its dates then
+    correct the archive's, and place its new messages among those that only the archive has.
+    """
 
     def __init__(
-        self,
-        session: Session,
-        thread: Thread,
-        is_new: bool,
-        now: datetime,
-        facts: FactMerge,
-        backlog: Backlog,
+        self, thread: Thread, links: list[Link], backlog: Backlog, *, is_own: bool = False
     ) -> None:
-        self.thread = thread
-        self.rows: dict[int, int] = {}
-        """The row of each key, where later lines of the file may refer to it."""
-        self._added: Counter[str] = Counter()
-        self._refused: Counter[str] = Counter()
-        self._now, self._facts, self._backlog = now, facts, backlog
-        self._is_new = is_new
-        self._matcher = Matcher([] if is_new else messages.all_links(session, thread))
-        self._links: dict[int | None, Link | None] = {}
-        self._stale: list[int] = []
-        """The positions at which the archive doesn't hold the file's text."""
-        self._has_grown = False
-        self._kept = thread.length
-        """How much of the branch that was current still is."""
-        self._grown_from: int | None = None
-        """The position of the first new message since the thread was last saved."""
+        self.thread, self._backlog, self._is_own = thread, backlog, is_own
+        self.links = {link.id: link for link in links}
+        self.kept: dict[int, int] = {}
+        """By a node's key, its row, if the archive holds its text."""
+        self.new: set[int] = set()
+        self.added: Counter[str] = Counter()
+        self.refused: Counter[str] = Counter()
+        """These two count what the latest `take` added, and what it left out for each reason."""
+        self._matcher = Matcher(links)
+        self._rows: dict[int | None, int | None] = {}
+        """By a node's key, the row that its children follow."""
+        self._branch: dict[int, bool] = {}
+        """The rows of the tree's current branch, and whether each is, or follows, a new one."""
         self._edits: list[tuple[Link, BaseMessage]] = []
-        self._uses: list[tuple[int, imports.Use]] = []
 
-    def take(self, session: Session, part: ConversationPart) -> tuple[Counter[str], Counter[str]]:
-        """Return the counts of what was added, and of the messages left out for each reason."""
-        self._added, self._refused = Counter(), Counter()
-        self.thread = threads.locked(session, self.thread)
-        for node in part.nodes:
+    def take(
+        self, session: Session, nodes: Sequence[Node], now: datetime, replaced: Collection[int] = ()
+    ) -> None:
+        """Store what is new. `replaced` holds the id hashes of messages that leave the branch."""
+        self.added, self.refused, self._edits = Counter(), Counter(), []
+        start = self.thread = threads.locked(session, self.thread)
+        joining = []
+        for node in nodes:
+            parent, row = self._rows.get(node.parent), None
             try:
-                self._take(session, node)
+                row = self._place(session, node, parent, now)
             except InvalidInputError as error:
-                self._leave_out(node, str(error))
-            # One that was left out is linked to its parent, or to what is left of it.
-            link = self._links.get(node.key) if part.conversation.number is not None else None
-            if link and not link.erased and link is not self._links.get(node.parent):
-                self.rows[node.key] = link.id
-            if part.conversation.is_linear:
-                self._links.pop(node.parent, None)
-        self._flush(session)
-        if self._is_new and (opened_at := min(part.conversation.opened_at, self.thread.length)):
-            self.thread = replace(self.thread, opened_at=opened_at)
+                self.refused[str(error)] += 1
+            self._rows[node.key] = row or parent
+            if row and node.active == CURRENT:
+                is_back = self.links[row].active != CURRENT and self._branch.get(parent or 0, False)
+                self._branch[row] = row in self.new or is_back
+                joining += [row] if self._branch[row] else []
+        if self.thread != start:
             threads.save(session, self.thread)
-        if part.summaries:
-            self._take_summaries(session, part.summaries)
-        return self._added, self._refused
-
-    def _take(self, session: Session, node: Node) -> None:
-        parent = self._links.get(node.parent)
-        if node.active == ASIDE:
-            if not self._matcher.knows(node):
-                self._insert(session, node, parent)
-            return
-        parent_is_new = parent is not None and parent.id not in self._matcher.taken
-        link = self._matcher.match(node, parent, parent_is_new)
-        # Once the branch has new messages, one that it has left behind must be said again.
-        is_behind = link and not (link.active == CURRENT and link.position < self._kept)
-        must_follow = node.active == CURRENT and self._has_grown and is_behind
-        if link and link.erased:
-            self._leave_out(node, "erased from this memory")
-            self._stale.append(link.position)
-            self._links[node.key] = parent if must_follow else link
-        elif link and not must_follow:
-            self._keep(node, link)
-        elif node.active == CURRENT:
-            self._extend(session, node, parent)
-        else:
-            self._insert(session, node, parent)
-
-    def _keep(self, node: Node, link: Link) -> None:
-        self._links[node.key] = link
-        # An older export must not undo a revision, which may have been a redaction.
-        if link.digest != node.digest and self._matcher.is_aside(node):
-            self._stale.append(link.position)
-            self._facts.lose(node.source_of)
-            return
-        if link.digest != node.digest:
-            # One that is too big must fail here, and not amid the revision of others.
-            dump_message(node.message)
-            self._edits.append((link, node.message))
-        self._facts.cite(node.source_of, link.id, is_new=False)
-
-    def _extend(self, session: Session, node: Node, parent: Link | None) -> None:
-        head, fork = self.thread.head, parent.id if parent else None
-        # If people have talked in the thread since, what is new follows what they said.
-        if (not self._has_grown and fork != head) and (
-            head in self._matcher.taken or head == imports.last_imported(session, self.thread)[0]
-        ):
-            self._flush(session)
-            self._backlog.flush(session)
-            self.thread = branches.move_head(session, self.thread, fork, 0)
-            self._kept = self.thread.length if parent and parent.active == CURRENT else 0
-        record = self._store(session, node, self.thread)
-        self.thread = replace(self.thread, head=record.id, length=record.position + 1)
-        self._backlog.add(session, record)
-        if self._grown_from is None:
-            self._grown_from = record.position
-        self._has_grown = True
-
-    def _insert(self, session: Session, node: Node, parent: Link | None) -> None:
-        head, length = (parent.id, parent.position + 1) if parent else (None, 0)
-        self._store(session, node, replace(self.thread, head=head, length=length))
-
-    def _store(self, session: Session, node: Node, place: Thread) -> Record:
-        created_at = node.created_at or self._now
-        record = messages.insert(session, place, node.message, created_at, node.active)
-        hashes = id_hash(node.message), node.digest
-        link = Link(record.id, place.head, record.position, *hashes, node.active, 0, 0, "")
-        self._links[node.key] = link
-        self._added["messages"] += 1
-        if node.use and node.use != (0, created_at, 1):
-            self._uses.append((record.id, node.use))
-        self._facts.cite(node.source_of, record.id, is_new=True)
-        return record
-
-    def _leave_out(self, node: Node, reason: str) -> None:
-        parent = self._links[node.key] = self._links.get(node.parent)
-        self._stale.append(parent.position + 1 if parent else 0)
-        self._refused[reason] += 1
-        self._facts.lose(node.source_of)
-
-    def _flush(self, session: Session) -> None:
-        if self._uses:
-            imports.set_uses(session, self.thread.scope, self._uses)
-        if self._grown_from is not None:
-            threads.save(session, self.thread)
-            imports.note(session, self.thread, self._grown_from)
         if self._edits:
             self._backlog.flush(session)
             self.thread = branches.revise(session, self.thread, self._edits)
-            self._added["revised"] += len(self._edits)
-        self._grown_from, self._edits, self._uses = None, [], []
+            self.added["revised"] = len(self._edits)
+        if self._is_own or any(self.links[row].active != CURRENT for row in joining):
+            self._splice(session, nodes, replaced)
+        if joining and self.thread.head in joining and self._is_own:
+            # Else a state that ends here would seem to have missed what `add` appended.
+            threads.save(session, replace(self.thread, listed=self.thread.head))
+        elif joining and self.thread.head in self._branch and not self._is_own:
+            imports.note(session, self.thread, self.links[joining[0]].position)
 
-    def _take_summaries(self, session: Session, found: Sequence[Summary]) -> None:
-        """Add those that are true of the archive. Compaction writes any other afresh."""
-        known = summaries.every(session, self.thread)
-        stored = {(s.start, s.last_message, s.level) for s in known}
-        # An export closes up what was erased, which moves the ends of a summary.
-        written = {(s.created_at, s.text) for s in known}
-        stale = sorted(self._stale)
-        shown = summaries.shown(session, self.thread)
-        candidates = list(shown)
-        for summary in found:
-            last = self._links.get(summary.last_message)
-            if (
-                last is None
-                or not summary.start < summary.stop == last.position + 1
-                or (summary.start, last.id, summary.level) in stored
-                or (summary.created_at, summary.text) in written
-                or bisect_left(stale, summary.start) < bisect_left(stale, summary.stop)
-            ):
-                continue
-            new = replace(summary, last_message=last.id, shown=False)
-            new = summaries.insert(session, self.thread, new)
-            self._added["summaries"] += 1
-            candidates += [new] if summary.shown else []
-        if self._added["summaries"]:
-            true = {summary.id for summary in summaries.on_branch(session, self.thread)}
-            tiles = tiling.tile([s for s in candidates if s.id in true], self.thread.length)
-            summaries.set_shown(session, self.thread, [s.id for s in shown], False)
-            summaries.set_shown(session, self.thread, [s.id for s in tiles], True)
-            self.thread = branches.changed(session, self.thread)
+    def _place(self, session: Session, node: Node, parent: int | None, now: datetime) -> int | None:
+        """Return a node's row, if it is to have one."""
+        item, matcher = node.item, self._matcher
+        if node.active == ASIDE:
+            return None if matcher.knows(item) else self._insert(session, node, parent, now)
+        if (link := matcher.match(node)) is None:
+            is_unwanted = self._is_own and matcher.is_set_aside(item)
+            return None if is_unwanted else self._insert(session, node, parent, now)
+        if link.erased:
+            self.refused[ERASED] += 1
+        elif link.digest == item.digest:
+            self.kept[node.key] = link.id
+        # An older export must not undo a revision, which may have been a redaction.
+        elif not matcher.is_set_aside(item):
+            # One that is too big must fail here, and not amid the revision of others.
+            dump_message(item.message)
+            self._edits.append((self.links[link.id], item.message))
+            self.kept[node.key] = link.id
+        return link.id
+
+    def _insert(self, session: Session, node: Node, parent: int | None, now: datetime) -> int:
+        """Store a message. One that doesn't extend the current branch is spliced into it later."""
+        item, thread = node.item, self.thread
+        active = ABANDONED if node.active == CURRENT and parent != thread.head else node.active
+        position = self.links[parent].position + 1 if parent else 0
+        place = thread if active == CURRENT else replace(thread, head=parent, length=position)
+        date = item.created_at or node.changed_at or now
+        record = messages.insert(session, place, item.message, date, active, item.digest)
+        row = self.kept[node.key] = record.id
+        self.links[row] = Link(row, parent, position, item.id_hash, item.digest, active, 0, 0, "")
+        self.new.add(row)
+        self.added["messages"] += 1
+        if active == CURRENT:
+            self.thread = replace(thread, head=row, length=position + 1)
+            self._backlog.append(record)
+        return row
+
+    def _splice(self, session: Session, nodes: Sequence[Node], replaced: Collection[int]) -> None:
+        """Weave the tree's current branch into the thread's."""
+        self._backlog.flush(session)
+        links, theirs = messages.all_links(session, self.thread), self._matcher.taken | self.new
+        current = sorted((x for x in links if x.active == CURRENT), key=lambda x: x.position)
+        leaving = {link.id for link in current if link.id_hash in replaced}
+        dates, late = None, {}
+        if self._is_own:
+            dates = imports.dates(session, self.thread)
+            for node in nodes:
+                row, date = self.kept.get(node.key), node.item.created_at
+                if row and date and dates[row] - date > _SAME_MOMENT:
+                    late[row] = date
+        elif imported := imports.last_imported(session, self.thread)[0]:
+            # A newer export may lack the branch that it has left.
+            theirs.add(imported)
+        staying = [link.id for link in current if link.id not in leaving]
+        path = splicing.weave(staying, self._branch, theirs, dates)
+        if late or path != [link.id for link in current]:
+            self.thread = splicing.relink(session, self.thread, path, leaving, late, self.new)
+            self.links = {link.id: link for link in messages.all_links(session, self.thread)}

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,7 @@ from langmem_rolling.transfer.readers.conversation import (
     INJECTED,
     LABELLED,
     MALFORMED,
-    Node,
+    Conversation,
     Report,
     first_of,
     id_of,
@@ -36,8 +38,15 @@ _MARKS = re.compile(" ?【[^【】†\n]{0,40}†[^【】\n]{0,200}】|[\ue200-\
 _CUT_WIDGET = re.compile(" ?\ue200[^\ue200\ue201\\s]*\\Z")
 
 
-def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]]:
-    """Return the id and the messages of the object that has a `mapping`."""
+def has_authors(mapping: object) -> bool:
+    """Tell ChatGPT's tree from other services', whose messages have no author."""
+    entries = mapping.values() if isinstance(mapping, dict) else ()
+    said = [x["message"] for x in entries if isinstance(x, dict) and x.get("message")]
+    return not said or any(isinstance(message, dict) and "author" in message for message in said)
+
+
+def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
+    """Read the object that has a `mapping`."""
     if not isinstance(fields["mapping"], dict):
         raise InvalidInputError('its "mapping" is not an object')
     mapping = {key: entry or {} for key, entry in fields["mapping"].items()}
@@ -49,15 +58,11 @@ def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]
     for key, entry in mapping.items():
         message = entry.get("message") or {}
         parent = id_of(entry, "parent") or parents.get(key, _ROOT if is_linked else None)
-        turns[key] = Turn(parent, read_date(message.get("create_time")), message)
-    nodes = nodes_of(
-        turns,
-        partial(_messages, report),
-        shown=id_of(fields, "current_node"),
-        title=fields.get("title"),
-        began=read_date(fields.get("create_time")),
-    )
-    return id_of(fields, "conversation_id", "id"), list(nodes)
+        date = read_date(message.get("create_time"))
+        turns[key] = Turn(parent, date, message, changed=message.get("update_time"))
+    shown = id_of(fields, "current_node")
+    nodes = nodes_of(turns, partial(_messages, report), fields, report, shown)
+    yield Conversation(report, id_of(fields, "conversation_id", "id"), nodes)
 
 
 def _messages(
@@ -81,7 +86,7 @@ def _research_report(metadata: dict[str, Any], report: Report) -> str:
         if message := state.get("report_message"):
             return _unmarked(_text(message["content"], report), report)
         report.omit("widgets")
-    except (*MALFORMED, RecursionError):
+    except MALFORMED:
         report.unread("the state of a widget was not understood")
     return ""
 
@@ -163,8 +168,6 @@ def _widget_text(found: re.Match[str]) -> str:
     if kind in ("url", "link_title", "video"):
         return found[1] + label
     if kind.endswith("entity"):
-        try:
+        with suppress(*MALFORMED):
             return found[1] + str(json.loads(label)[1])
-        except (ValueError, LookupError, TypeError, RecursionError):
-            pass
     return ""

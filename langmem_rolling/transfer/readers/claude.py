@@ -12,7 +12,7 @@ from langmem_rolling.transfer.readers.content import tool_call
 from langmem_rolling.transfer.readers.conversation import (
     INJECTED,
     LABELLED,
-    Node,
+    Conversation,
     Report,
     first_of,
     id_of,
@@ -38,11 +38,14 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]]:
-    """Return the id and the messages of the object that has `chat_messages`."""
+def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
+    """Read the object that has `chat_messages`."""
     entries = fields["chat_messages"] or []
     if not isinstance(entries, list):
         raise InvalidInputError('its "chat_messages" is not a list')
+    if not all(isinstance(entry, dict) for entry in entries):
+        report.unread("a message is not an object")
+        entries = [entry for entry in entries if isinstance(entry, dict)]
     linked = any(entry.get(_PARENT) for entry in entries)
     turns = {_ROOT: Turn(None, None, None)}
     for number, entry in enumerate(entries):
@@ -50,15 +53,14 @@ def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]
         key = key if key and key not in turns else f"{_NO_ID}{number}"
         parent = (id_of(entry, _PARENT) or _ROOT) if linked and _PARENT in entry else None
         role = "user" if keyword(entry.get("sender")) == "human" else ""
-        turns[key] = Turn(parent, read_date(entry.get("created_at")), entry, role=role)
-    nodes = nodes_of(
-        turns,
-        partial(_messages, report),
-        shown=id_of(fields, "current_leaf_message_uuid"),
-        title=fields.get("name"),
-        began=read_date(fields.get("created_at")),
+        date = read_date(entry.get("created_at"))
+        turns[key] = Turn(parent, date, entry, role=role, changed=entry.get("updated_at"))
+    about, shown = (
+        fields | {"title": fields.get("name")},
+        id_of(fields, "current_leaf_message_uuid"),
     )
-    return id_of(fields, "uuid"), list(nodes)
+    nodes = nodes_of(turns, partial(_messages, report), about, report, shown)
+    yield Conversation(report, id_of(fields, "uuid"), nodes)
 
 
 def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> list[BaseMessage]:

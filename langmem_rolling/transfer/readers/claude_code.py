@@ -7,24 +7,20 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.transfer.readers import entries
 from langmem_rolling.transfer.readers.content import Converter
 from langmem_rolling.transfer.readers.conversation import (
     INJECTED,
-    MALFORMED,
     Conversation,
-    ConversationPart,
     Report,
     first_of,
     id_of,
     quoted,
-    reason_for,
 )
 from langmem_rolling.transfer.readers.dates import read_date
 from langmem_rolling.transfer.readers.json_stream import Value
-from langmem_rolling.transfer.readers.spool import Spool, spooled
+from langmem_rolling.transfer.readers.spool import Spool
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of
 
 _EVENTS = ("system", "progress", "attachment")
@@ -40,6 +36,8 @@ _TAGS = (
 # An element ends at the next of its kind, so that unclosed ones don't take quadratic time.
 _ELEMENT = re.compile(rf"(?:^[ \t]*|(?<=>))<({_TAGS})>((?:(?!</?\1>).)*+)</\1>", re.M | re.S)
 _TYPED = {"command-name": "{}", "command-args": "{}", "bash-input": "!{}"}
+_COMMAND = re.compile(r"/[\w:-]+(?!\S)|!")
+_LONGEST_TITLE = 60
 _INTERRUPTED = re.compile(r"\[Request interrupted by user[ a-z]{0,20}\]")
 
 
@@ -51,37 +49,31 @@ def is_line(data: object) -> bool:
     return "sessionId" in data and "uuid" in data
 
 
-def stream(values: Iterable[Value], report: Report) -> Iterator[ConversationPart]:
+def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
     """Read each session as a thread, without what Claude Code itself put in the user's mouth."""
     sessions: dict[str | None, _Session] = {}
-    titles: dict[str | None, object] = {}
-
-    def take(value: Value, spool: Spool) -> None:
-        line, key = value.data, id_of(value.data, "sessionId")
-        if line["type"] in _NOTES:
-            is_lost = line.get("operation") == "remove" and line.get("content")
-            report.omit("prompts taken off the queue" if is_lost else "bookkeeping")
-            if title := first_of(line, "customTitle", "aiTitle", "summary"):
-                titles[key or id_of(line, "leafUuid")] = title
-        elif line.get("isSidechain"):
-            report.omit("sub-agents' steps")
-        else:
-            session = sessions.get(key) or sessions.setdefault(key, _Session(value.line))
-            try:
-                session.take(line, spool, report.at(value.line))
-            except MALFORMED as error:
-                report.skip(value.line, reason_for(error))
-
-    def parts(spool: Spool) -> Iterator[ConversationPart]:
+    titles: dict[str | None, str] = {}
+    with Spool() as spool:
+        for value in values:
+            line, key = value.data, id_of(value.data, "sessionId")
+            if line["type"] in _NOTES:
+                is_lost = line.get("operation") == "remove" and line.get("content")
+                report.omit("prompts taken off the queue" if is_lost else "bookkeeping")
+                title = str(first_of(line, "customTitle", "aiTitle", "summary") or "").strip()
+                if title and not _COMMAND.match(title):
+                    titles[key or id_of(line, "leafUuid")] = title
+            elif line.get("isSidechain"):
+                report.omit("sub-agents' steps")
+            else:
+                if key not in sessions:
+                    sessions[key] = _Session(spool, report.at(value.line))
+                with (here := report.at(value.line)).faults():
+                    sessions[key].take(line, here)
         for key, session in sessions.items():
-            title = next((titles[name] for name in (key, *session.links) if name in titles), None)
-            nodes = nodes_of(session.turns(), _Reader(spool, report).messages, title=title)
-            try:
-                yield from spool.in_parts(Conversation(session.line, key), nodes)
-            except InvalidInputError as error:
-                report.skip(session.line, str(error))
-
-    return spooled(values, take, parts)
+            named = (titles[name] for name in (key, *session.links) if name in titles)
+            about = {"title": next(named, None) or session.opening()}
+            nodes = nodes_of(session.turns(), session.messages, about, session.report)
+            yield Conversation(session.report, key, nodes)
 
 
 class _Line(NamedTuple):
@@ -101,8 +93,8 @@ class _Session:
     All of these make one turn. Lines that say nothing stand between turns, and pass links on.
     """
 
-    def __init__(self, line: int) -> None:
-        self.line = line
+    def __init__(self, spool: Spool, report: Report) -> None:
+        self.report, self._spool, self._converter = report, spool, Converter()
         self.links: dict[str, str | None] = {}
         self._lines: dict[str, list[_Line]] = {}
         """By the turn that they make: a reply's id, or else the line's own."""
@@ -111,7 +103,7 @@ class _Session:
         self._calls: dict[str | None, str] = {}
         """The turn that makes each call."""
 
-    def take(self, line: dict[str, Any], spool: Spool, report: Report) -> None:
+    def take(self, line: dict[str, Any], report: Report) -> None:
         uuid = str(line["uuid"])
         if uuid in self.links:
             # A resumed session writes some lines again.
@@ -123,7 +115,7 @@ class _Session:
             return None
         role, content = entries.role_in(fields), fields.get("content")
         date = read_date(line.get("timestamp"))
-        kept = _Line(uuid, report.line, date, role, spool.put(fields))
+        kept = _Line(uuid, report.line, date, role, self._spool.put(fields))
         if results := calls.result_blocks(content):
             self._results.append((calls.answered_id(results[0]), kept._replace(role="tool")))
             return None
@@ -147,6 +139,28 @@ class _Session:
             # Only the user can go back, and does so by typing another prompt.
             turns[key] = Turn(parent, lines[0].date, lines, role if role == "user" else None, role)
         return turns
+
+    def messages(self, _: str, lines: list[_Line], __: object) -> list[BaseMessage]:
+        said = [(line, self._spool.get(line.at)) for line in lines]
+        if len(reply := [fields for line, fields in said if line.role == "assistant"]) > 1:
+            content = [block for fields in reply for block in fields["content"]]
+            said[: len(reply)] = [(lines[0], reply[0] | {"content": content})]
+        made = []
+        for line, fields in said:
+            with (report := self.report.at(line.number)).faults():
+                made += entries.messages_of([fields | {"id": line.uuid}], self._converter, report)
+        return made
+
+    def opening(self) -> str:
+        """Return a title: the start of the first prompt that is no command, or else of a reply."""
+        for role in ("user", "assistant"):
+            for line in (x for lines in self._lines.values() for x in lines if x.role == role):
+                content = self._spool.get(line.at).get("content")
+                said = blocks.blocks_of(content) if isinstance(content, str | list) else []
+                texts = (str(x.get("text") or "") for x in said if isinstance(x, dict))
+                if (text := " ".join(" ".join(texts).split())) and not _COMMAND.match(text):
+                    return text[:_LONGEST_TITLE]
+        return "Claude Code"
 
     def _turn_above(self, uuid: str, owners: dict[str | None, str | None]) -> str | None:
         passed, above = [], self.links[uuid]
@@ -198,24 +212,3 @@ def _typed(block: Any, report: Report) -> Any:
         report.omit(INJECTED)
         return None
     return blocks.text_block(text.strip() if count else text) if text.strip() else None
-
-
-class _Reader:
-    """Makes the messages of one session's turns."""
-
-    def __init__(self, spool: Spool, report: Report) -> None:
-        self._spool, self._report, self._converter = spool, report, Converter()
-
-    def messages(self, _: str, lines: list[_Line], __: object) -> list[BaseMessage]:
-        said = [(line, self._spool.get(line.at)) for line in lines]
-        if len(reply := [fields for line, fields in said if line.role == "assistant"]) > 1:
-            content = [block for fields in reply for block in fields["content"]]
-            said[: len(reply)] = [(lines[0], reply[0] | {"content": content})]
-        made = []
-        for line, fields in said:
-            report = self._report.at(line.number)
-            try:
-                made += entries.messages_of([fields | {"id": line.uuid}], self._converter, report)
-            except MALFORMED as error:
-                report.unread(reason_for(error))
-        return made

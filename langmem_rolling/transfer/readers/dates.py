@@ -1,4 +1,4 @@
-"""Dates, however a file spells them."""
+"""Dates in files. dateutil parses them, and we refuse what it would guess, as at 04/03/2024."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -6,6 +6,12 @@ from datetime import UTC, datetime, timedelta
 from dateutil import parser  # type: ignore[import-untyped]
 
 from langmem_rolling.errors import InvalidInputError
+
+DATE_KEYS = (
+    *("created_at", "createdat", "create_time", "createtime", "created"),
+    *("timestamp", "datetime", "date", "time"),
+)
+CHANGE_KEYS = ("updated_at", "updatedat", "update_time", "updatetime", "updated", "lastupdated")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEARS = range(100, 9900)
@@ -30,24 +36,9 @@ _RESPELLINGS = [
     (re.compile(r"(?:GMT|UTC)\s?(?=[+-]\d)", re.IGNORECASE), ""),
 ]
 # Names that mean one offset. CST, IST and BST mean several.
-_ZONE_HOURS = {
-    "UTC": 0,
-    "GMT": 0,
-    "Z": 0,
-    "CET": 1,
-    "CEST": 2,
-    "HKT": 8,
-    "SGT": 8,
-    "JST": 9,
-    "KST": 9,
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-}
+_ZONE_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "HKT": 8, "SGT": 8, "JST": 9}
+_ZONE_HOURS |= {"KST": 9, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
+_ZONE_HOURS |= {"PST": -8, "PDT": -7}
 
 
 def read_date(value: object) -> datetime | None:

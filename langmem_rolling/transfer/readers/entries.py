@@ -13,13 +13,10 @@ from langmem_rolling.messages.providers import blocks, items
 from langmem_rolling.messages.text import to_json
 from langmem_rolling.transfer.readers.content import Converter
 from langmem_rolling.transfer.readers.conversation import INJECTED, Report, id_of, keyword, quoted
+from langmem_rolling.transfer.readers.dates import DATE_KEYS
 
 THREAD_KEYS = ("thread_id", "conversation_id", "session_id", "chat_id")
 CAMEL_THREAD_KEYS = tuple(key.replace("_", "") for key in THREAD_KEYS)
-DATE_KEYS = (
-    *("created_at", "createdat", "create_time", "createtime", "created"),
-    *("timestamp", "datetime", "date", "time"),
-)
 ID_KEYS = ("id", "message_id", "messageid", "uuid")
 
 _ROLES = {
@@ -110,7 +107,7 @@ def messages_of(
             {k: v for k, v in e.items() if k not in (*DATE_KEYS, *THREAD_KEYS)} for e in entries
         ]
         speaker = "user" if role == "tool" else role
-        return converter.ordinary(parsed({"role": speaker, "content": held, "id": key}), report)
+        return converter.ordinary(_parsed({"role": speaker, "content": held, "id": key}), report)
 
     if fields.get("isthought") is True:
         report.omit("reasoning")
@@ -122,7 +119,7 @@ def messages_of(
     content = _content(fields, role, content)
     if role == "tool":
         kept.setdefault("tool_call_id", "")
-    message = parsed({**kept, "role": role, "content": content, "id": key})
+    message = _parsed({**kept, "role": role, "content": content, "id": key})
     if is_ours(message):
         report.omit(INJECTED)
         return []
@@ -158,7 +155,7 @@ def _content(fields: dict[str, Any], role: str, content: Any) -> str | list[Any]
     return [*blocks.blocks_of(content), *({**call, "type": "tool_use"} for call in _listed(called))]
 
 
-def parsed(fields: dict[str, Any]) -> BaseMessage:
+def _parsed(fields: dict[str, Any]) -> BaseMessage:
     try:
         return parse_message(fields)
     except InvalidInputError as error:

@@ -1,143 +1,107 @@
 """Recognises what each value of a file is, and hands it to its reader."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, groupby
-from typing import IO
+from typing import IO, Any
 
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.transfer.readers import (
-    chatgpt,
-    claude,
-    claude_code,
-    entries,
-    lossless,
-    message_lists,
-)
-from langmem_rolling.transfer.readers.conversation import (
-    MALFORMED,
-    Conversation,
-    ConversationPart,
-    Piece,
-    Report,
-    Skip,
-    first_of,
-    quoted,
-    reason_for,
-)
+from langmem_rolling.transfer.readers import chatgpt, claude, claude_code, entries, lossless
+from langmem_rolling.transfer.readers import message_lists as lists
+from langmem_rolling.transfer.readers.conversation import Part, Report, first_of, in_parts, quoted
 from langmem_rolling.transfer.readers.json_stream import Value, values
-from langmem_rolling.transfer.readers.verbatim import CountHeld
 
 _PATIENCE = 100
 """A file that opens with this many values of no known format is some other kind of file."""
-_TREES = {"mapping": chatgpt.read, "chat_messages": claude.read}
+_CONVERSATIONS = {"mapping": chatgpt.read, "chat_messages": claude.read, "list": lists.read}
+_LOGS = {"claude code": claude_code.read, "message": lists.read_log}
 
 
 class UnknownFormatError(InvalidInputError):
-    """A file holds JSON, but no conversations."""
+    """Nothing in a file is in a format that we read."""
 
 
-def read(
-    name: str,
-    text: IO[str],
-    skip: Skip,
-    omitted: Counter[str] | None = None,
-    held: CountHeld | None = None,
-) -> Iterator[Piece]:
-    """Yield all that the file holds. `omitted` counts what is left out by design, by its kind."""
-    report = Report(skip, Counter() if omitted is None else omitted)
-    known = _known(name, values(name, text), skip)
-    first = next(known, None)
-    while first and lossless.is_header(first.data):
-        yield from lossless.read(name, first, known, skip)
-        first = next(known, None)
-    for (kind, _), group in groupby(chain([first] if first else [], known), key=_run):
-        if kind == "claude code":
-            yield from claude_code.stream(group, report)
-        elif kind == "message":
-            yield from message_lists.stream(group, report, held)
+def read(name: str, text: IO[str], report: Report) -> Iterator[Part | lossless.Lines]:
+    """Yield all that a file holds. Where it breaks off, yield what came before, and then raise."""
+    errors: list[InvalidInputError] = []
+    known = _known(values(name, text), report, errors)
+    while (first := next(known, None)) and first[0] == "export":
+        yield from lossless.read(first[1], (value for _, value in known), report)
+    for (kind, _), run in groupby(
+        chain([first] if first else [], known), lambda found: (found[0], found[1].within)
+    ):
+        if kind in _LOGS:
+            for conversation in _LOGS[kind]((value for _, value in run), report):
+                with conversation.report.faults():
+                    yield from (part for part in in_parts(conversation) if part.nodes)
         else:
-            for value in group:
-                yield from _conversations(
-                    kind, value, report.at(value.line, _title_of(value)), held
-                )
+            for _, value in run:
+                yield from _whole(kind, value.data, report.at(value.line, _title_of(value.data)))
+    if errors:
+        raise errors[0]
 
 
-def _known(name: str, found: Iterable[Value], skip: Skip) -> Iterator[Value]:
-    """Pass on the values that some reader takes, and report the others once there is one."""
-    held: list[tuple[int, str]] = []
-    recognised = is_ours = False
-    for value in found:
-        is_ours = is_ours or (not recognised and lossless.is_header(value.data))
-        if value.fault or not (is_ours or _kind_of(value.data)):
-            held.append((value.line, value.fault or _title_of(value) + _described(value.data)))
-        else:
-            recognised = True
-            yield value
-        if recognised:
-            for fault in held:
-                skip(*fault)
-            held.clear()
-        elif len(held) >= _PATIENCE:
-            break
-    if held:
-        raise UnknownFormatError(
-            f"{name} is not a chat export (line {held[0][0]}: {held[0][1]}). Import ChatGPT's or "
-            "Claude's data export, Claude Code's logs, messages in OpenAI's, Anthropic's, Gemini's "
-            "or ShareGPT's format, or a .jsonl from export()."
-        )
-
-
-def _run(value: Value) -> tuple[str, int]:
-    return _kind_of(value.data), value.within
+def _known(
+    found: Iterator[Value], report: Report, errors: list[InvalidInputError]
+) -> Iterator[tuple[str, Value]]:
+    """Yield the values that some reader takes, and report the others once there is one."""
+    faults: list[tuple[int, str]] = []
+    is_known = is_ours = False
+    try:
+        for value in found:
+            is_ours = is_ours or (not is_known and lossless.is_header(value.data))
+            if kind := not value.fault and ("export" if is_ours else _kind_of(value.data)):
+                is_known = True
+            else:
+                faults.append((value.line, value.fault or _described(value.data)))
+            while is_known and faults:
+                report.skip(*faults.pop(0))
+            if kind:
+                yield kind, value
+            elif len(faults) >= _PATIENCE:
+                break
+    except InvalidInputError as error:
+        errors.append(error if is_known else UnknownFormatError(error))
+    if faults:
+        line, cause = faults[0]
+        raise UnknownFormatError(f"at line {line}, {cause}" if line else cause)
 
 
 def _kind_of(data: object) -> str:
-    """Return a key of `_TREES`, "claude code", "list", "message", or "" if no reader takes it."""
+    """Return a key of `_CONVERSATIONS` or `_LOGS`, or "" if no reader takes the value."""
     if not isinstance(data, dict):
         return "list" if isinstance(data, list) and any(map(entries.is_message, data)) else ""
     if claude_code.is_line(data):
         return "claude code"
     fields = entries.folded(data)
-    if tree := next((key for key in _TREES if key in fields), None):
-        return tree
-    return "list" if message_lists.list_key(fields) else "message" * entries.is_message(data)
+    if "mapping" in fields:
+        return "mapping" if chatgpt.has_authors(fields["mapping"]) else ""
+    if "chat_messages" in fields:
+        return "chat_messages"
+    return "list" if lists.list_key(fields) else "message" if entries.is_message(data) else ""
 
 
-def _conversations(
-    kind: str, value: Value, report: Report, held: CountHeld | None
-) -> Iterator[ConversationPart]:
-    try:
-        tree = _TREES.get(kind)
-        found = [tree(value.data, report)] if tree else message_lists.read(value.data, report, held)
-    except MALFORMED as error:
-        report.unread(reason_for(error))
-        return
-    yield from (ConversationPart(Conversation(value.line, k), nodes) for k, nodes in found if nodes)
-    if any(nodes for _, nodes in found):
-        return
-    if not _is_blank(value.data):
-        report.unread("it has no messages that can be read")
-    elif tree:
-        entries.report_others(entries.folded(value.data), report)
-
-
-def _is_blank(data: object) -> bool:
-    """Tell a chat that was opened and never used, as most accounts have, from an unread one."""
-    if not isinstance(data, dict):
-        return False
-    fields = entries.folded(data)
-    return not any(fields.get(key or "") for key in (*_TREES, message_lists.list_key(fields)))
+def _whole(kind: str, data: Any, report: Report) -> Iterator[Part]:
+    """Read a value that holds a conversation, or several."""
+    fields = entries.folded(data) if isinstance(data, dict) else {"messages": data}
+    with report.faults():
+        parts = [Part(found, list(found.nodes)) for found in _CONVERSATIONS[kind](fields, report)]
+        yield from (part for part in parts if part.nodes)
+        if any(part.nodes for part in parts):
+            return
+        # Most accounts have chats that were opened and never used.
+        if fields[lists.list_key(fields) or "" if kind == "list" else kind]:
+            report.unread("it has no messages that can be read")
+        elif kind != "list":
+            entries.report_others(fields, report)
 
 
 def _described(data: object) -> str:
-    if not (isinstance(data, dict) and data):
-        return "it is neither a conversation nor a message"
-    return f"it is neither a conversation nor a message. It has {quoted(data)}"
+    keys = f". It has {quoted(data)}" if data and isinstance(data, dict) else ""
+    return f"{_title_of(data)}it is no conversation or message in a known format{keys}"
 
 
-def _title_of(value: Value) -> str:
+def _title_of(data: object) -> str:
     """Name the conversation, since an export is often one long line."""
-    fields = value.data if isinstance(value.data, dict) else {}
+    fields = data if isinstance(data, dict) else {}
     title = first_of(fields, "title", "name", "conversation_id", "uuid", "id")
     return f"{str(title)[:80]!r}: " if isinstance(title, str | int) else ""

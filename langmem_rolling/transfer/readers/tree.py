@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.messages.identity import TITLE
+from langmem_rolling.messages.identity import TITLE, Item
 from langmem_rolling.storage.messages import ABANDONED, CURRENT
-from langmem_rolling.transfer.readers.conversation import Node, node
+from langmem_rolling.transfer.readers.conversation import Node, Report, first_of
+from langmem_rolling.transfer.readers.dates import CHANGE_KEYS, DATE_KEYS, read_date
 
 K = TypeVar("K", bound=Hashable)
 
@@ -33,22 +34,26 @@ class Turn(NamedTuple):
     """It starts a branch if an earlier turn has the same parent and the same value here.
     With None it never does."""
     role: str = ""
+    changed: object = None
+    """The date of its last change, as the file spells it."""
+    off_branch: int = ABANDONED
 
 
 def nodes_of(
     turns: Mapping[K, Turn],
     convert: Callable[[K, Any, BaseMessage | None], Sequence[BaseMessage]],
-    *,
+    about: dict[str, Any],
+    report: Report,
     shown: K | None = None,
-    title: object = None,
-    began: datetime | None = None,
 ) -> Iterator[Node]:
     """Yield every branch. If no turn is marked as shown, the newest leaf's branch is current.
 
-    `convert` makes messages of a turn's key and source, given the message before them.
+    `convert` makes messages of a turn's key and source, given the message before them. `about`
+    holds the conversation's own fields, such as its title and its dates.
     """
     parents = _parents(turns)
     children: dict[K | None, list[K]] = defaultdict(list)
+    began = read_date(first_of(about, *DATE_KEYS))
     began = began or next(filter(None, (turns[key].created_at for key in parents)), None)
     dates: dict[K | None, datetime | None] = {None: began}
     for key, parent in parents.items():
@@ -64,16 +69,24 @@ def nodes_of(
 
     # Real trees are too deep for recursion.
     stack: list[tuple[K, Node | None]] = [(key, None) for key in children[None]]
-    count = 0
+    count, title = 0, about.get("title")
     while stack:
         key, before = stack.pop()
-        for message in convert(key, turns[key].source, before and before.message):
+        made: Sequence[BaseMessage] = ()
+        changed = None
+        with report.faults():
+            made = convert(key, turns[key].source, before and before.item.message)
+            if not dates[key]:
+                changed = read_date(turns[key].changed or first_of(about, *CHANGE_KEYS))
+        for message in made:
             if before is None and isinstance(title, str) and title.strip():
                 message.response_metadata[TITLE] = title.strip()
-            active = CURRENT if key in current else ABANDONED
-            before = node(count, before.key if before else None, message, dates[key], active)
+            item, active = (
+                Item.of(message, dates[key]),
+                CURRENT if key in current else turns[key].off_branch,
+            )
+            yield (before := Node(count, before.key if before else None, item, active, changed))
             count += 1
-            yield before
         # The archive must meet a branch that was left before it meets the one that replaced it.
         following = sorted(children.get(key, ()), key=current.__contains__)
         stack += ((child, before) for child in reversed(following))

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from datetime import datetime, timedelta
 
 from langmem_rolling.storage import imports, messages, references, summaries, threads
@@ -13,14 +14,11 @@ from langmem_rolling.storage.items import ItemRow, Labels
 from langmem_rolling.storage.messages import CURRENT, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.transfer.lossless_format import BRANCHES, EXTRACTIONS, NAME, ORIGINS, VERSION
+from langmem_rolling.transfer import lossless_format as format
 from langmem_rolling.transfer.writing.selection import Advance, Selection, stored_items
 
 _MESSAGES_AT_ONCE = 64
-_SUMMARY_FIELDS = (
-    *("level", "extractive", "attempts", "shown", "created_at"),
-    *("tokens_before", "tokens_after", "text"),
-)
+_TYPES = {line: kind for kind, line in format.LINES.items()}
 # UTF-8 can't hold a lone surrogate, and some readers take the others for line ends.
 _TO_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -34,49 +32,46 @@ def lines(
     for row, key in keys.items():
         for message in selection.sources.get(row, ()):
             source_of[message].append(key)
-    header = {"format": NAME, "version": VERSION, "user_id": selection.user_id, "exported_at": now}
-    yield _line("header", header)
+    header = {"type": "header", "format": format.NAME, "version": format.VERSION}
+    yield _line(header | {"user_id": selection.user_id, "exported_at": now})
     written: list[tuple[Thread, list[int]]] = []
     for main in selection.threads:
         family = sorted(threads.with_chains(session, main.name), key=lambda thread: thread.chain)
-        filled = [thread for thread in family if imports.has_messages(session, thread)]
-        for thread in dict.fromkeys([family[0], *filled] if filled else []):
-            numbering = _Numbering(messages.all_links(session, thread))
-            yield from _thread(session, thread, numbering, source_of, advance)
-            written.append((thread, numbering.kept))
+        numberings = [_Numbering(messages.all_links(session, x), selection) for x in family]
+        for thread, numbering in zip(family, numberings, strict=True):
+            if numbering.kept or (not thread.chain and any(x.kept for x in numberings)):
+                yield from _thread(session, selection, thread, numbering, source_of, advance)
+                written.append((thread, numbering.kept))
     for fact in selection.facts:
         successors = [keys[later] for later in selection.successors.get(fact.id, ())]
-        yield _fact(keys[fact.id], fact, successors)
-    yield from _replies(session, written, keys)
-    for labels, item in stored_items(session, selection, now):
-        yield _item(labels, item)
-    yield _line("end", {})
+        yield _line(_fact(keys[fact.id], fact, successors))
+    yield from map(_line, _replies(session, written, keys))
+    yield from (_line(_item(*found)) for found in stored_items(session, selection, now))
+    yield _line({"type": "end"})
 
 
 class _Numbering:
-    """A thread's keys and positions with the erased messages closed up."""
+    """A thread's keys and positions, with the messages that the export lacks closed up."""
 
-    def __init__(self, links: list[Link]) -> None:
+    def __init__(self, links: list[Link], selection: Selection) -> None:
         self.links: dict[int | None, Link] = {link.id: link for link in links}
         self.kept: list[int] = []
         self.key: dict[int | None, int | None] = {None: None}
-        """For each row, the key of the last message up to it that isn't erased."""
+        """For each row, the key of the last message up to it that is kept."""
         self.length: dict[int | None, int] = {None: 0}
-        """For each row, how many messages up to it aren't erased."""
-        # Messages recovered from checkpoints may be newer rows than those that follow them.
+        """For each row, how many messages up to it are kept."""
+        # Messages that were spliced in may be newer rows than those that follow them.
         newest: dict[int | None, int] = {None: 0}
         for link in sorted(links, key=lambda link: link.position):
             newest[link.id] = max(link.id, newest.get(link.parent, 0))
         for link in sorted(links, key=lambda link: (newest[link.id], link.position)):
-            self.key[link.id] = self.key[link.parent] if link.erased else len(self.kept)
-            self.length[link.id] = self.length[link.parent] + (not link.erased)
-            if not link.erased:
-                self.kept.append(link.id)
+            is_kept = selection.holds(link)
+            self.key[link.id] = len(self.kept) if is_kept else self.key[link.parent]
+            self.length[link.id] = self.length[link.parent] + is_kept
+            self.kept += [link.id] if is_kept else []
 
     def position(self, row: int | None, position: int) -> int:
         """Return what a position becomes, on the branch that runs through a row."""
-        if len(self.kept) == len(self.links):
-            return position
         while row is not None and self.links[row].position >= position:
             row = self.links[row].parent
         return self.length[row]
@@ -84,100 +79,93 @@ class _Numbering:
 
 def _thread(
     session: Session,
+    selection: Selection,
     thread: Thread,
     numbering: _Numbering,
     source_of: dict[int, list[int]],
     advance: Advance,
 ) -> Iterator[bytes]:
     opened_at = numbering.position(thread.head, thread.opened_at)
-    yield _line("thread", {"thread_id": thread.name, "chain": thread.chain, "opened_at": opened_at})
-    order = {row: key for key, row in enumerate(numbering.kept)}
+    yield _line(format.ThreadLine(thread.name, thread.chain, opened_at))
     for start in range(0, len(numbering.kept), _MESSAGES_AT_ONCE):
-        ids = numbering.kept[start : start + _MESSAGES_AT_ONCE]
-        for raw in sorted(imports.raw(session, thread.scope, ids), key=lambda x: order[x.id]):
-            link = numbering.links[raw.id]
-            fields = {
-                "key": numbering.key[link.id],
-                "parent": numbering.key[link.parent],
-                "branch": BRANCHES[link.active],
-                "created_at": raw.created_at,
-                "mentioned_at": raw.use.mentioned_at,
-                "mentions": raw.use.mentions,
-                "extraction": EXTRACTIONS[raw.use.unread],
-                "source_of": source_of.get(link.id, []),
-            }
-            yield _line("message", fields, raw.body)
+        rows = numbering.kept[start : start + _MESSAGES_AT_ONCE]
+        found = imports.raw(session, thread.scope, rows)
+        for key, row in enumerate(rows, start):
+            link, (created_at, use, body) = numbering.links[row], found[row]
+            line = format.MessageLine(
+                key=key,
+                parent=numbering.key[link.parent],
+                branch=_word(link.active, format.BRANCHES),
+                created_at=created_at,
+                mentioned_at=use.mentioned_at,
+                mentions=use.mentions,
+                extraction=_word(use.unread, format.EXTRACTIONS),
+                source_of=tuple(source_of.get(row, ())),
+            )
+            yield _line(line, body)
         if not thread.chain:
-            advance(sum(numbering.links[row].active == CURRENT for row in ids))
-    for summary in summaries.every(session, thread):
+            advance(sum(numbering.links[row].active == CURRENT for row in rows))
+    every = summaries.every(session, thread)
+    for summary in selection.summaries_among(every, list(numbering.links.values())):
         last = summary.last_message
         start, stop = numbering.position(last, summary.start), numbering.length[last]
         if start < stop:
-            place = {"start": start, "stop": stop, "last_message": numbering.key[last]}
-            rest = {name: getattr(summary, name) for name in _SUMMARY_FIELDS}
-            yield _line("summary", place | rest)
+            held = {
+                field.name: getattr(summary, field.name) for field in fields(format.SummaryLine)
+            }
+            held |= {"start": start, "stop": stop, "last_message": numbering.key[last]}
+            yield _line(format.SummaryLine(**held))
 
 
-def _fact(key: int, fact: FactRow, successors: list[int]) -> bytes:
-    fields = {
-        "key": key,
-        "text": fact.text,
-        "origin": ORIGINS[fact.stated],
-        "current": fact.is_current,
-        "superseded_by": successors,
-        "valid_from": fact.valid_from,
-        "mentioned_at": fact.mentioned_at,
-        "mentions": fact.mentions,
-    }
-    return _line("fact", fields)
+def _fact(key: int, fact: FactRow, successors: list[int]) -> format.FactLine:
+    return format.FactLine(
+        key=key,
+        text=fact.text,
+        origin=_word(fact.stated, format.ORIGINS),
+        current=fact.is_current,
+        superseded_by=tuple(successors),
+        valid_from=fact.valid_from,
+        mentioned_at=fact.mentioned_at,
+        mentions=fact.mentions,
+    )
 
 
-def _item(labels: Labels, item: ItemRow) -> bytes:
-    fields = {
-        "namespace": labels,
-        "key": item.key,
-        "index": item.fields,
-        "created_at": unpack_time(item.created_at),
-        "updated_at": unpack_time(item.updated_at),
-        "ttl": item.ttl and timedelta(microseconds=item.ttl) / timedelta(minutes=1),
-        "expires_at": item.expires_at and unpack_time(item.expires_at),
-        "value": item.value,
-    }
-    return _line("item", fields)
+def _item(labels: Labels, item: ItemRow) -> format.ItemLine:
+    dates = unpack_time(item.created_at), unpack_time(item.updated_at)
+    ttl = item.ttl and timedelta(microseconds=item.ttl) / timedelta(minutes=1)
+    expires_at = unpack_time(item.expires_at) if item.expires_at else None
+    return format.ItemLine(labels, item.key, item.fields, *dates, ttl, expires_at, item.value)
 
 
 def _replies(
     session: Session, written: list[tuple[Thread, list[int]]], fact_keys: dict[int, int]
-) -> Iterator[bytes]:
+) -> Iterator[format.ReplyLine]:
     """Yield what each reply was given. What the file doesn't hold is only counted."""
-    places = {
-        row: (at, key) for at, (_, rows) in enumerate(written) for key, row in enumerate(rows)
-    }
+    places = {row: (n, key) for n, (_, rows) in enumerate(written) for key, row in enumerate(rows)}
     for thread, rows in written:
         for start in range(0, len(rows), _MESSAGES_AT_ONCE):
             some = rows[start : start + _MESSAGES_AT_ONCE]
             for row, given in references.of_replies(session, thread.scope, some).items():
                 texts = references.summary_texts(session, thread, [s.id for s in given.summaries])
-                held: dict[str, list[object]] = {
-                    "facts": [fact_keys[key] for key in given.facts if key in fact_keys],
-                    "summaries": [s.checksum for s in given.summaries if s in texts],
-                    "recalled": [
-                        quoted._asdict() | {"message": places[quoted.message]}
-                        for quoted in given.recalled
-                        if quoted.message in places
-                    ],
-                }
-                missing = given.held - sum(map(len, held.values()))
-                sizes = {"tokens": given.tokens, "limit": given.limit, "missing": missing}
-                yield _line("reply", {"message": places[row], **held, **sizes})
+                facts = [fact_keys[key] for key in given.facts if key in fact_keys]
+                checksums = [summary.checksum for summary in given.summaries if summary in texts]
+                quoted = [excerpt for excerpt in given.recalled if excerpt.message in places]
+                recalled = [format.Excerpt(places[message], *rest) for message, *rest in quoted]
+                missing = given.held - len([*facts, *checksums, *recalled])
+                sizes = given.tokens, given.limit, missing
+                yield format.ReplyLine(places[row], facts, checksums, recalled, *sizes)
 
 
-def _line(kind: str, fields: Mapping[str, object], message: bytes = b"") -> bytes:
+def _word(code: int, words: Mapping[str, int]) -> str:
+    return next(word for word in words if words[word] == code)
+
+
+def _line(line: object, message: bytes = b"") -> bytes:
     text = json.dumps(
-        {"type": kind, **fields},
+        line if isinstance(line, dict) else {"type": _TYPES[type(line)], **vars(line)},
         ensure_ascii=False,
         separators=(",", ":"),
-        default=datetime.isoformat,
+        default=lambda value: value.isoformat() if isinstance(value, datetime) else vars(value),
     )
     if message:
         text = f'{text[:-1]},"message":{message.decode("utf-8", "surrogatepass")}}}'

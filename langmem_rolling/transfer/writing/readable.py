@@ -3,13 +3,11 @@
 import json
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import chain
 
 from langmem_rolling.messages.identity import TITLE
 from langmem_rolling.storage import imports, messages, summaries
 from langmem_rolling.storage.columns import unpack_time
 from langmem_rolling.storage.facts import FactRow
-from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.transfer.pages.model import (
@@ -45,7 +43,7 @@ def _blocks(
         yield from (LabelledText(f"{_origin(fact)} · superseded", fact.text) for fact in former)
     began = {thread: imports.began(session, thread) for thread in selection.threads}
     for thread in sorted(selection.threads, key=lambda thread: began[thread] or now):
-        yield from _thread(session, thread, advance)
+        yield from _thread(session, selection, thread, advance)
     for number, (labels, item) in enumerate(stored_items(session, selection, now)):
         if number == 0:
             yield Heading("Stored items")
@@ -57,22 +55,23 @@ def _origin(fact: FactRow) -> str:
     return f"{stamp(fact.valid_from)} · {'stated' if fact.stated else 'learned'}"
 
 
-def _thread(session: Session, thread: Thread, advance: Advance) -> Iterator[Block]:
-    records = _records(session, thread, advance)
-    if (first := next(records, None)) is None:
+def _thread(
+    session: Session, selection: Selection, thread: Thread, advance: Advance
+) -> Iterator[Block]:
+    links = messages.links(session, thread, 0, thread.length)
+    if not (rows := [link.id for link in links if selection.holds(link)]):
         return
+    (first,) = messages.records(session, thread.scope, [next(x.id for x in links if not x.erased)])
     title = first.message.response_metadata.get(TITLE)
     yield Heading(f"{title} ({thread.name})" if title else f"Thread {thread.name}")
-    if written := [summary for summary in summaries.shown(session, thread) if summary.text]:
+    shown = selection.summaries_among(summaries.shown(session, thread), links)
+    if written := [summary for summary in shown if summary.text]:
         yield Heading("Summaries", 2)
         for summary in written:
             label = f"{stamp(summary.created_at)} · messages {summary.start + 1} to {summary.stop}"
             yield LabelledText(label, summary.text or "")
     yield Heading("Transcript", 2)
-    yield from transcript(chain([first], records))
-
-
-def _records(session: Session, thread: Thread, advance: Advance) -> Iterator[Record]:
-    for start in range(0, thread.length, _MESSAGES_AT_ONCE):
-        yield from messages.branch(session, thread, start, start + _MESSAGES_AT_ONCE)
-        advance(min(_MESSAGES_AT_ONCE, thread.length - start))
+    for start in range(0, len(rows), _MESSAGES_AT_ONCE):
+        records = messages.records(session, thread.scope, rows[start : start + _MESSAGES_AT_ONCE])
+        yield from transcript(sorted(records, key=lambda record: record.position))
+        advance(len(records))

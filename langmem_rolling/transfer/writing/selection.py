@@ -1,6 +1,7 @@
 """Which threads, facts and items an export holds."""
 
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from langmem_rolling.storage import facts, items, messages, threads
 from langmem_rolling.storage.columns import pack_time
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.items import ItemRow, Labels
+from langmem_rolling.storage.messages import ASIDE, Link
 from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
 
 Advance: TypeAlias = Callable[[int], None]
@@ -33,9 +36,20 @@ class Selection:
     """The messages that each fact was taken from."""
     successors: dict[int, list[int]]
     """The facts that supersede each fact."""
+    whole: bool
+
+    def holds(self, link: Link) -> bool:
+        return not link.erased and (self.whole or link.role != "system")
+
+    def summaries_among(self, found: list[Summary], links: list[Link]) -> list[Summary]:
+        """Leave out those that may quote a system message. None quotes a thread's opening ones."""
+        placed = [link for link in links if link.active != ASIDE and not self.whole]
+        opening = min((link.position for link in placed if link.role != "system"), default=0)
+        later = sorted(x.position for x in placed if x.role == "system" and x.position > opening)
+        return [s for s in found if bisect_left(later, s.start) == bisect_left(later, s.stop)]
 
 
-def select(session: Session, user_id: str | None, thread_id: str | None) -> Selection:
+def select(session: Session, user_id: str | None, thread_id: str | None, whole: bool) -> Selection:
     if thread_id is not None:
         if (thread := find_thread(session, thread_id, user_id)) is None:
             raise InvalidInputError(f"There is no thread {thread_id!r} to export. Check its id.")
@@ -57,15 +71,14 @@ def select(session: Session, user_id: str | None, thread_id: str | None) -> Sele
     if thread_id is not None:
         kept = _of_thread(session, chosen[0], sources, successors)
         known = [fact for fact in known if fact.id in kept]
-    return Selection(user_id, thread_id, chosen, known, sources, successors)
+    return Selection(user_id, thread_id, chosen, known, sources, successors, whole)
 
 
 def stored_items(
     session: Session, selection: Selection, now: datetime
 ) -> Iterator[tuple[Labels, ItemRow]]:
     """Yield the live items of a whole user, by namespace and then in the order of their writing."""
-    is_whole = selection.thread_id is None
-    owner = threads.find_scope(session, selection.user_id or "") if is_whole else None
+    owner = None if selection.thread_id else threads.find_scope(session, selection.user_id or "")
     for namespace in items.owned_by(session, owner) if owner else ():
         for item in reversed(items.newest(session, [namespace.scope], pack_time(now), sys.maxsize)):
             yield namespace.labels, items.by_ids(session, [item])[0]

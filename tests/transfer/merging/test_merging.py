@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from langmem_rolling import RollingMemory
 from langmem_rolling.transfer.merging import batches
-from langmem_rolling.transfer.readers import spool
+from langmem_rolling.transfer.readers import conversation
 from langmem_rolling.types import Imported
 from tests.transfer.samples import (
     NOON,
@@ -262,7 +262,7 @@ def test_a_name_that_falls_free_does_not_double_another_users_thread(memory, tmp
 
 
 def test_a_thread_that_spans_transactions_is_whole(memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "PART_CHARACTERS", 150)
+    monkeypatch.setattr(conversation, "PART_CHARACTERS", 150)
     monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 3)
     texts = [str(number % 5) for number in range(40)]
     added = [bring(memory, tmp_path, as_lines(*turns(*texts[:n]))).messages for n in (30, 40, 40)]

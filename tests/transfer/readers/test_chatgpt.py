@@ -9,11 +9,13 @@ from tests.transfer.samples import NOON, gpt_chat, gpt_node, gpt_nodes, gpt_tree
 def test_a_conversation_keeps_its_roles_ids_dates_and_title(wrap):
     (part,), _ = read(wrap(gpt_chat("Hi", "Hello", title="Greeting")))
     assert part.conversation.id == "chat"
-    assert [(n.message.type, n.message.id, n.created_at.timestamp()) for n in part.nodes] == [
+    assert [
+        (n.item.message.type, n.item.message.id, n.item.created_at.timestamp()) for n in part.nodes
+    ] == [
         ("human", "m0", NOON),
         ("ai", "m1", NOON + 60),
     ]
-    assert part.nodes[0].message.response_metadata == {"conversation_title": "Greeting"}
+    assert part.nodes[0].item.message.response_metadata == {"conversation_title": "Greeting"}
 
 
 @pytest.mark.parametrize(("marked", "answer"), [("m1", "Old"), (None, "New"), ("gone", "New")])
@@ -32,7 +34,7 @@ def test_a_missing_date_is_that_of_the_message_before():
         gpt_node("a", "q", "assistant", "Yo", None),
     )
     (part,), _ = read(gpt_tree(root, question, answer, create_time=NOON, title=None))
-    assert [node.created_at.timestamp() for node in part.nodes] == [NOON, NOON]
+    assert [node.item.created_at.timestamp() for node in part.nodes] == [NOON, NOON]
 
 
 def test_a_very_deep_tree_is_read():

@@ -76,5 +76,5 @@ def test_a_conversation_with_no_messages_is_reported():
 def test_an_unknown_block_is_reported_and_costs_no_text():
     message = claude_message("a", "human", "Real", content=[{"type": "future", "text": "Real"}])
     (part,), skipped = read(claude_chat(message))
-    assert said(node.message for node in part.nodes) == ["Real"]
+    assert said(node.item.message for node in part.nodes) == ["Real"]
     assert skipped == [(1, "'A chat': a block of the type 'future' was not understood")]

@@ -28,13 +28,13 @@ SESSION = [
 
 def test_a_replys_lines_make_one_message_and_its_results_follow_it():
     (part,), skipped = read(as_lines(*SESSION))
-    messages = [node.message for node in part.nodes]
+    messages = [node.item.message for node in part.nodes]
     assert (part.conversation.id, skipped) == ("session", [])
     assert [message.type for message in messages] == ["human", "ai", "tool", "tool", "ai"]
     assert [message.content for message in messages] == ["Tidy up", "", "a.txt", "/home", "Done"]
     assert [call["id"] for call in messages[1].tool_calls] == ["ls", "pwd"]
     assert [message.tool_call_id for message in messages[2:4]] == ["ls", "pwd"]
-    assert [node.created_at.minute for node in (part.nodes[0], part.nodes[-1])] == [1, 7]
+    assert [node.item.created_at.minute for node in (part.nodes[0], part.nodes[-1])] == [1, 7]
     assert messages[0].response_metadata == {"conversation_title": "Tidying"}
     assert left_out(as_lines(*SESSION)) == {"bookkeeping": 1, "reasoning": 1}
 
@@ -90,7 +90,7 @@ def test_going_back_makes_a_branch_and_compaction_does_not():
     )
     (part,), _ = read(log)
     assert said(shown(log)) == ["Start", "Ready", "Second try", "Done"]
-    assert said(node.message for node in part.nodes if node.active != CURRENT) == ["First try"]
+    assert said(node.item.message for node in part.nodes if node.active != CURRENT) == ["First try"]
 
 
 def test_a_prompt_that_was_typed_meanwhile_is_kept_and_sub_agents_are_counted():
@@ -109,5 +109,5 @@ def test_a_line_that_is_not_understood_is_reported_and_breaks_no_link():
     unknown = {"type": "dream", "sessionId": "session", "uuid": "u2", "parentUuid": "u1"}
     log = as_lines(code_line(1, None, "user", "Hi"), unknown, code_line(3, 2, "assistant", "Yo"))
     (part,), skipped = read(log)
-    assert said(node.message for node in part.nodes) == ["Hi", "Yo"]
+    assert said(node.item.message for node in part.nodes) == ["Hi", "Yo"]
     assert skipped == [(2, "a line of the type 'dream' has no message to read")]

@@ -44,7 +44,7 @@ def test_text_is_found_wherever_a_known_format_keeps_it(data):
 )
 def test_what_only_resembles_a_known_format_is_reported_by_name(data, kept, named):
     parts, skipped = read(data)
-    assert said(node.message for part in parts for node in part.nodes) == kept
+    assert said(node.item.message for part in parts for node in part.nodes) == kept
     assert named in skipped[0][1]
 
 

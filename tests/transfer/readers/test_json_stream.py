@@ -68,9 +68,8 @@ def test_the_content_decides_and_not_the_name(name, text):
     ("text", "error"),
     [
         ('[\n{"a": 1},\n{"a": "cut', "line 3.*cut short"),
-        ('[\n{"a": 1}\n{"a": 2}]', "line 3.*Expecting ','"),
-        ("<html>", "line 1.*not valid JSON"),
-        (" \n", "is empty"),
+        ('[\n{"a": 1},\n{"a": 2 "b": 3}]', "line 3.*Expecting ','"),
+        ('{"conversations": [{"a": 1}', "line 1.*cut short"),
         ("[" * 100_000, "deeper than the limit of 200"),
         ("[" + "1" * 5_000 + "]", "number is too long"),
     ],

@@ -28,13 +28,13 @@ def test_every_layout_of_a_list_gives_the_same_messages(data):
 @pytest.mark.parametrize("wrap", [lambda chat: chat, lambda chat: {"messages": chat}])
 def test_each_line_can_be_a_conversation(wrap):
     parts, _ = read(as_lines(wrap(turns("a", "b")), wrap(turns("c"))), "chats.jsonl")
-    assert [said(node.message for node in part.nodes) for part in parts] == [["a", "b"], ["c"]]
+    assert [said(node.item.message for node in part.nodes) for part in parts] == [["a", "b"], ["c"]]
 
 
 def test_the_interleaved_threads_of_a_log_are_told_apart():
     log = [{"role": "user", "content": str(n), "session_id": 7.0 + n % 2} for n in range(4)]
     parts, _ = read(as_lines(*log))
-    found = {part.conversation.id: said(node.message for node in part.nodes) for part in parts}
+    found = {part.conversation.id: said(node.item.message for node in part.nodes) for part in parts}
     assert found == {"7": ["0", "2"], "8": ["1", "3"]}
 
 
@@ -60,7 +60,7 @@ def test_a_date_holds_until_the_next_one():
     messages = turns("a", "b", "c")
     messages[1]["timestamp"] = "2024-03-05"
     (part,), _ = read({"created_at": "2024-03-04", "messages": messages})
-    assert [node.created_at for node in part.nodes] == [
+    assert [node.item.created_at for node in part.nodes] == [
         datetime(2024, 3, day, tzinfo=UTC) for day in (4, 5, 5)
     ]
 
@@ -75,10 +75,8 @@ def test_a_bad_message_is_reported_by_its_place():
     reason = "the role 'narrator' is none of user, assistant, system, developer and tool"
     (part,), skipped = read(as_lines(*turns("a"), bad, *turns("b")))
     assert (len(part.nodes), skipped) == (2, [(2, reason)])
-    assert read({"id": 7, "messages": [*turns("a"), bad]}) == (
-        [],
-        [(1, f"'7': message 2: {reason}")],
-    )
+    (part,), skipped = read({"id": 7, "messages": [*turns("a"), bad, *turns("b")]})
+    assert (len(part.nodes), skipped) == (2, [(1, f"'7': message 2: {reason}")])
 
 
 def test_a_refusal_is_what_the_assistant_said():

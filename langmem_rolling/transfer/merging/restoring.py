@@ -1,0 +1,223 @@
+"""Restores what our own export holds besides its messages, such as summaries and facts."""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import groupby
+
+from langgraph.store.base import PutOp
+
+from langmem_rolling._internal.core import Core
+from langmem_rolling.archive import branches
+from langmem_rolling.facts import ledger
+from langmem_rolling.integrations.store import checks, writing
+from langmem_rolling.storage import facts, imports, items, references, summaries, threads
+from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.references import ExcerptReference, References, SummaryReference
+from langmem_rolling.storage.threads import Thread
+from langmem_rolling.summaries import tiling
+from langmem_rolling.transfer import lossless_format as format
+from langmem_rolling.transfer.merging.thread import ThreadMerge
+from langmem_rolling.transfer.readers.conversation import Part, Report
+from langmem_rolling.transfer.readers.lossless import Lines
+
+
+class Restorer:
+    """Learns which row each of an export's messages has become, for the lines that refer to it."""
+
+    def __init__(self, core: Core, user_id: str) -> None:
+        self._core, self._user_id = core, user_id
+        self._reset()
+
+    def _reset(self) -> None:
+        self._merge: ThreadMerge | None = None
+        self._intact: dict[int | None, int] = {}
+        """By a key of the latest thread: how many messages in a row, up to it, are as exported."""
+        self._threads: dict[int, tuple[Thread, dict[int, int]] | None] = {}
+        """By their numbers in the file, each with the row of each key."""
+        self._sources: dict[int, list[int]] = defaultdict(list)
+        self._cited_before: set[int] = set()
+        self._lost: set[int] = set()
+        """The facts that came from a text that has since been erased or revised."""
+        self._facts: dict[int, int] = {}
+
+    def follow(self, session: Session, part: Part, merge: ThreadMerge, is_new: bool) -> None:
+        """Take note of a thread's messages, which have just been merged."""
+        if merge is not self._merge:
+            self._merge, self._intact = merge, {}
+            self._threads[len(self._threads)] = merge.thread, merge.kept
+        uses = []
+        for node in part.nodes:
+            line, row = node.exported, merge.kept.get(node.key)
+            assert line
+            self._intact[node.key] = self._intact.get(node.parent, 0) + 1 if row else 0
+            use = imports.Use(line.mentions, line.mentioned_at, format.EXTRACTIONS[line.extraction])
+            if row in merge.new and use != (0, line.created_at, 1):
+                uses.append((row, use))
+            # A sub-agent's chain is the source of no fact.
+            for key in () if merge.thread.chain else line.source_of:
+                if row is None:
+                    self._lost.add(key)
+                else:
+                    self._sources[key].append(row)
+                    self._cited_before |= {row} - merge.new
+        imports.set_uses(session, merge.thread.scope, uses)
+        opened_at = part.conversation.exported.opened_at if part.conversation.exported else 0
+        if is_new and opened_at:
+            merge.thread = replace(merge.thread, opened_at=min(opened_at, merge.thread.length))
+            threads.save(session, merge.thread)
+
+    def take(self, session: Session, scope: int, run: Lines) -> int:
+        """Store what is new in a run of lines, and return its count."""
+        match run.kind:
+            case "header":
+                self._reset()
+            case "thread":
+                self._merge = self._threads[len(self._threads)] = None
+            case "summary" if self._merge:
+                return self._take_summaries(session, self._merge, run.lines)
+            case "fact":
+                return self._take_facts(session, scope, run.lines)
+            case "reply":
+                self._take_replies(session, run.lines)
+            case "item":
+                return self._take_items(session, scope, run.lines, run.report)
+        return 0
+
+    def _take_summaries(
+        self, session: Session, merge: ThreadMerge, lines: list[format.SummaryLine]
+    ) -> int:
+        """Add those that are true of the archive. Compaction writes any other afresh."""
+        thread, added = threads.locked(session, merge.thread), 0
+        known = summaries.every(session, thread)
+        stored = {(s.start, s.last_message, s.level) for s in known}
+        # An export closes up what was erased, which moves the ends of a summary.
+        written = {(s.created_at, s.text) for s in known}
+        shown = summaries.shown(session, thread)
+        candidates = list(shown)
+        for line in lines:
+            row = merge.kept.get(line.last_message)
+            if (
+                row in merge.links
+                and line.stop == merge.links[row].position + 1
+                and 0 < line.stop - line.start <= self._intact[line.last_message]
+                and (line.start, row, line.level) not in stored
+                and (line.created_at, line.text) not in written
+            ):
+                new = replace(summaries.Summary(**vars(line)), last_message=row, shown=False)
+                new, added = summaries.insert(session, thread, new), added + 1
+                candidates += [new] if line.shown else []
+        if added:
+            true = {summary.id for summary in summaries.on_branch(session, thread)}
+            tiles = tiling.tile([s for s in candidates if s.id in true], thread.length)
+            summaries.set_shown(session, thread, [s.id for s in shown], False)
+            summaries.set_shown(session, thread, [s.id for s in tiles], True)
+            branches.changed(session, thread)
+        return added
+
+    def _take_facts(self, session: Session, scope: int, lines: list[format.FactLine]) -> int:
+        states = facts.read_states(session, scope, self._cited_before)
+        known = defaultdict(list)
+        for fact in facts.every(session, scope):
+            known[fact.digest].append(fact)
+        rows, added = self._facts, set()
+        for line in lines:
+            fact, sources = _fact_of(line), self._sources.get(line.key, [])
+            # One that was superseded and said again stands twice.
+            same = [x for x in known[fact.digest] if x.valid_from == fact.valid_from]
+            if same := same or [x for x in known[fact.digest] if x.is_current and fact.is_current]:
+                rows[line.key] = same[0].id
+            elif any(states.get(source) == facts.BARRED for source in sources) or (
+                line.key in self._lost and fact.stated != facts.STATED
+            ):
+                continue
+            else:
+                rows[line.key] = ledger.insert(session, scope, fact).id
+                added.add(rows[line.key])
+            facts.add_sources(session, scope, rows[line.key], sources)
+        pairs = [
+            (rows[line.key], rows[later])
+            for line in lines
+            for later in line.superseded_by
+            if line.key in rows and later in rows and rows[line.key] != rows[later]
+            # Of two facts that the memory knew, it knows the order better than the file does.
+            if added & {rows[line.key], rows[later]}
+        ]
+        facts.add_successions(session, scope, pairs)
+        sourced = {row for key, row in rows.items() if key in self._sources}
+        ledger.settle(session, scope, sourced.union(*pairs))
+        if added:
+            facts.expire_standing(session, scope)
+        return len(added)
+
+    def _take_replies(self, session: Session, lines: list[format.ReplyLine]) -> None:
+        """Turn the file's keys into row ids. What wasn't imported is counted as missing."""
+        for number, replies in groupby(lines, lambda line: line.message[0]):
+            if not (found := self._threads.get(number)):
+                continue
+            every = summaries.every(session, found[0])
+            written = {references.checksum(s.text): s.id for s in every if s.text}
+            for line in replies:
+                given = References(
+                    line.tokens,
+                    line.limit,
+                    [self._facts[key] for key in line.facts if key in self._facts],
+                    [
+                        SummaryReference(written[key], key)
+                        for key in line.summaries
+                        if key in written
+                    ],
+                    [
+                        ExcerptReference(**vars(excerpt) | {"message": row})
+                        for excerpt in line.recalled
+                        if (row := self._row(*excerpt.message))
+                    ],
+                )
+                held = line.missing + len([*line.facts, *line.summaries, *line.recalled])
+                if row := self._row(*line.message):
+                    given = given._replace(missing=held - given.held)
+                    references.save(session, found[0].scope, row, given)
+
+    def _row(self, number: int, key: int) -> int | None:
+        return found[1].get(key) if (found := self._threads.get(number)) else None
+
+    def _take_items(
+        self, session: Session, scope: int, lines: list[format.ItemLine], report: Report
+    ) -> int:
+        """Put the items that are new, or newer than those of their keys."""
+        added, owners = 0, self._core.hooks.namespace_owners.values()
+        for labels, run in groupby(lines, lambda line: line.namespace):
+            rows = []
+            for line in run:
+                with report.at(report.line, f"the item {line.key!r:.80}: ").faults():
+                    rows.append(_item_of(line))
+            namespace = items.lock_namespace(session, labels) if rows else None
+            # A file can name anyone's namespace.
+            is_theirs = not owners or any(owner_of(labels) == self._user_id for owner_of in owners)
+            if namespace.owner != scope if namespace else not is_theirs:
+                reason = f"the store's namespace {labels!r:.80} is not this user's"
+                report.unread(f"{len(rows):,} items: {reason}")
+                continue
+            due = {}
+            for row in rows:
+                held = items.by_key(session, namespace.scope, row.key) if namespace else None
+                if held is None or held.updated_at < row.updated_at:
+                    due[row.key] = row
+            if due:
+                writing.write(session, labels, scope, due, pack_time(self._core.settings.now()))
+            added += len(due)
+        return added
+
+
+def _fact_of(line: format.FactLine) -> facts.FactRow:
+    digest, origin = ledger.digest_of(line.text), format.ORIGINS[line.origin]
+    dates = line.valid_from, line.mentioned_at
+    return facts.FactRow(line.text, digest, origin, *dates, line.mentions, is_current=line.current)
+
+
+def _item_of(line: format.ItemLine) -> items.ItemRow:
+    checks.check(put := PutOp(line.namespace, line.key, line.value, line.index, line.ttl))
+    row = checks.row_of(put, pack_time(line.updated_at))
+    assert row
+    expires_at = pack_time(line.expires_at) if row.ttl and line.expires_at else row.expires_at
+    return row._replace(created_at=pack_time(line.created_at), expires_at=expires_at)
