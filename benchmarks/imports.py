@@ -124,27 +124,42 @@ def fill(path, values, size):
 
 
 def step(database, call, path):
-    """Run one call, and return its result, its wall and CPU seconds and the process's peak MB."""
+    """Run one call. Return its result, its CPU seconds, the index's part of those, and peak MB."""
     from langmem_rolling import RollingMemory
+    from langmem_rolling.recall import index
 
+    add, indexing = index.add, []
+
+    def timed_add(*arguments):
+        start = time.process_time()
+        add(*arguments)
+        indexing.append(time.process_time() - start)
+
+    index.add = timed_add
     with RollingMemory(database=str(database)) as memory:
-        wall, cpu = time.perf_counter(), time.process_time()
+        start = time.process_time()
         result = getattr(memory, call)(path, user_id="reader")
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        cpu = time.process_time() - start
     unit = 1 if sys.platform == "darwin" else 1024
-    return result, wall, cpu, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MB
+    return (
+        result,
+        cpu,
+        sum(indexing),
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MB,
+    )
 
 
 def measure(label, database, call, path, messages=None, size=None):
     """Print the row of a call that is made in a fresh process. Return its count of messages."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result, wall, cpu, peak = pool.submit(step, database, call, path).result()
+        result, cpu, indexing, peak = pool.submit(step, database, call, path).result()
     if call == "import_file" and (result.skipped or bool(result.messages) == bool(messages)):
         raise SystemExit(f"{label}: unexpected result {result}")
     messages = messages or result.messages
     print(
-        f"| {label} | {(size or path.stat().st_size) / MB:,.0f} | {messages:,} | {wall:.1f} "
-        f"| {cpu:.1f} | {messages / wall:,.0f} | {peak:.0f} |",
+        f"| {label} | {(size or path.stat().st_size) / MB:,.0f} | {messages:,} "
+        f"| {messages / cpu:,.0f} | {indexing / messages * 1e6:,.0f} "
+        f"| {(cpu - indexing) / messages * 1e6:,.0f} | {peak:.0f} |",
         flush=True,
     )
     return messages
@@ -158,7 +173,7 @@ def main():
     size, chance = options.megabytes * MB, random.Random(0)
     source = chats(sentences(options.data, chance), chance)
 
-    print("| work | file, MB | messages | seconds | CPU seconds | messages a second | peak MB |")
+    print("| work | file, MB | messages | messages a second | index, µs | the rest, µs | peak MB |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

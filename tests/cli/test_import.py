@@ -31,3 +31,13 @@ def test_text_under_an_unknown_key_fails_by_name_and_stores_nothing():
     Path("logs/a.jsonl").write_text(as_lines({"role": "user", "body": "Hi"}))
     assert "It has 'body'" in command(*IMPORT, "-d", "new.db", code=1).stderr
     assert not Path("new.db").exists()
+
+
+def test_only_a_whole_export_holds_the_system_prompt():
+    said = [{"role": "system", "content": "Staff code 90."}, {"role": "user", "content": "Hi"}]
+    Path("logs/a.jsonl").write_text(as_lines(*said))
+    command(*IMPORT)
+    command("export", "download.jsonl", "-u", "ming")
+    command("export", "backup.jsonl", "-u", "ming", "--whole")
+    texts = [Path(name).read_text() for name in ("download.jsonl", "backup.jsonl")]
+    assert [("Hi" in text, "Staff" in text) for text in texts] == [(True, False), (True, True)]

@@ -202,6 +202,7 @@ STEPS = st.lists(
 @given(STEPS)
 def test_any_history_survives_the_round_trip(tmp_path, steps):
     with opened() as memory, opened() as copy:
+        memory.add(SystemMessage("Be brief.", id=None), thread_id="t", user_id="ming")
         memory.add(
             [HumanMessage("Hi", id=None), AIMessage("Hello", id="a")], thread_id="t", user_id="ming"
         )
@@ -220,7 +221,7 @@ def test_any_history_survives_the_round_trip(tmp_path, steps):
                 continue
             if step == "revise" and chosen.id:
                 chosen.content = f"revision {number}"
-            memory.prepare([*(past[: 2 + at] if step == "rewind" else past), *new], thread_id="t")
+            memory.prepare([*(past[: 3 + at] if step == "rewind" else past), *new], thread_id="t")
         path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
         copy.import_file(path, user_id="ming")
         assert exported(copy, tmp_path, user_id="ming") == exported(
@@ -228,6 +229,38 @@ def test_any_history_survives_the_round_trip(tmp_path, steps):
         )
         assert copy.import_file(path, user_id="ming") == Imported()
         assert memory.import_file(path, user_id="ming") == Imported()
+        assert memory.import_file(memory.export(path, user_id="ming"), user_id="ming") == Imported()
+
+
+@pytest.mark.parametrize("suffix", ["txt", "md", "pdf", "jsonl"])
+def test_only_a_whole_export_holds_system_messages_or_a_summary_of_one(tmp_path, suffix):
+    path = tmp_path / f"memory.{suffix}"
+    with opened() as memory:
+        memory.add([SystemMessage("Staff code walrus."), *LONG[:2]], thread_id="t", user_id="ming")
+        memory.add([SystemMessage("Discount code narwhal 4417."), *turns(*"abcdef")], thread_id="t")
+        memory.add(SystemMessage("Only walrus here."), thread_id="unused", user_id="ming")
+        memory.compact("t")
+        assert "narwhal" in memory.prepare(thread_id="t").summary
+        whole = text_of(export_whole(memory, path, user_id="ming"))
+        text = text_of(memory.export(path, user_id="ming"))
+    words = ("walrus", "narwhal", "unused", "Day 1")
+    assert [(word in whole, word in text) for word in words] == [(True, False)] * 3 + [(True, True)]
+
+
+def test_a_download_imports_cleanly_and_a_whole_copy_later_adds_the_prompt(memory, tmp_path):
+    memory.add([SystemMessage("Be kind.", id=None), *LONG[:9]], thread_id="kind", user_id="ming")
+    memory.compact("kind")
+    download = memory.export(tmp_path / "download.jsonl", user_id="ming")
+    assert memory.import_file(download, user_id="ming") == Imported()
+    with opened() as copy:
+        assert copy.import_file(download, user_id="ming").skipped == ()
+        for name in ("trip", "kind"):
+            assert copy.history(name) == memory.history(name)[1:]
+        assert copy.prepare(thread_id="kind").summary == memory.prepare(thread_id="kind").summary
+        assert described(copy.facts("ming")) == described(memory.facts("ming"))
+        whole = export_whole(memory, tmp_path / "whole.jsonl", user_id="ming")
+        assert copy.import_file(whole, user_id="ming").messages == 2
+        assert histories(copy, tmp_path, "ming") == histories(memory, tmp_path, "ming")
 
 
 HEADER = {"type": "header", "format": "langmem-rolling", "version": 1}

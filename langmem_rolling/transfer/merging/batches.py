@@ -73,6 +73,8 @@ class Batches:
             for piece in waiting:
                 if isinstance(piece, Part):
                     self._write_part(session, scope, piece)
+                elif piece.kind == "header":
+                    self._restorer = Restorer(self._core, self._user_id)
                 elif added := self._restorer.take(session, scope, piece):
                     self._added[{"summary": "summaries"}.get(piece.kind, f"{piece.kind}s")] += added
                     if piece.kind == "summary" and self._latest:

@@ -1,7 +1,7 @@
 """Restores what our own export holds besides its messages, such as summaries and facts."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import groupby
 
 from langgraph.store.base import PutOp
@@ -17,19 +17,17 @@ from langmem_rolling.storage.references import ExcerptReference, References, Sum
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
 from langmem_rolling.transfer import lossless_format as format
+from langmem_rolling.transfer.lossless_format import FactLine, ItemLine, ReplyLine, SummaryLine
 from langmem_rolling.transfer.merging.thread import ThreadMerge
 from langmem_rolling.transfer.readers.conversation import Part, Report
 from langmem_rolling.transfer.readers.lossless import Lines
 
 
 class Restorer:
-    """Learns which row each of an export's messages has become, for the lines that refer to it."""
+    """Learns which row each of one export's messages has become, for the lines that refer to it."""
 
     def __init__(self, core: Core, user_id: str) -> None:
         self._core, self._user_id = core, user_id
-        self._reset()
-
-    def _reset(self) -> None:
         self._merge: ThreadMerge | None = None
         self._intact: dict[int | None, int] = {}
         """By a key of the latest thread: how many messages in a row, up to it, are as exported."""
@@ -70,23 +68,19 @@ class Restorer:
     def take(self, session: Session, scope: int, run: Lines) -> int:
         """Store what is new in a run of lines, and return its count."""
         match run.kind:
-            case "header":
-                self._reset()
             case "thread":
                 self._merge = self._threads[len(self._threads)] = None
             case "summary" if self._merge:
-                return self._take_summaries(session, self._merge, run.lines)
+                return self._add_summaries(session, self._merge, run.lines)
             case "fact":
-                return self._take_facts(session, scope, run.lines)
+                return self._add_facts(session, scope, run.lines)
             case "reply":
-                self._take_replies(session, run.lines)
+                self._add_replies(session, run.lines)
             case "item":
-                return self._take_items(session, scope, run.lines, run.report)
+                return self._add_items(session, scope, run.lines, run.report)
         return 0
 
-    def _take_summaries(
-        self, session: Session, merge: ThreadMerge, lines: list[format.SummaryLine]
-    ) -> int:
+    def _add_summaries(self, session: Session, merge: ThreadMerge, lines: list[SummaryLine]) -> int:
         """Add those that are true of the archive. Compaction writes any other afresh."""
         thread, added = threads.locked(session, merge.thread), 0
         known = summaries.every(session, thread)
@@ -115,7 +109,7 @@ class Restorer:
             branches.changed(session, thread)
         return added
 
-    def _take_facts(self, session: Session, scope: int, lines: list[format.FactLine]) -> int:
+    def _add_facts(self, session: Session, scope: int, lines: list[FactLine]) -> int:
         states = facts.read_states(session, scope, self._cited_before)
         known = defaultdict(list)
         for fact in facts.every(session, scope):
@@ -150,7 +144,7 @@ class Restorer:
             facts.expire_standing(session, scope)
         return len(added)
 
-    def _take_replies(self, session: Session, lines: list[format.ReplyLine]) -> None:
+    def _add_replies(self, session: Session, lines: list[ReplyLine]) -> None:
         """Turn the file's keys into row ids. What wasn't imported is counted as missing."""
         for number, replies in groupby(lines, lambda line: line.message[0]):
             if not (found := self._threads.get(number)):
@@ -158,21 +152,11 @@ class Restorer:
             every = summaries.every(session, found[0])
             written = {references.checksum(s.text): s.id for s in every if s.text}
             for line in replies:
-                given = References(
-                    line.tokens,
-                    line.limit,
-                    [self._facts[key] for key in line.facts if key in self._facts],
-                    [
-                        SummaryReference(written[key], key)
-                        for key in line.summaries
-                        if key in written
-                    ],
-                    [
-                        ExcerptReference(**vars(excerpt) | {"message": row})
-                        for excerpt in line.recalled
-                        if (row := self._row(*excerpt.message))
-                    ],
-                )
+                known = [self._facts[key] for key in line.facts if key in self._facts]
+                read = [SummaryReference(written[x], x) for x in line.summaries if x in written]
+                quoted = [(self._row(*x.message), *astuple(x)[1:]) for x in line.recalled]
+                recalled = [ExcerptReference._make(excerpt) for excerpt in quoted if excerpt[0]]
+                given = References(line.tokens, line.limit, known, read, recalled)
                 held = line.missing + len([*line.facts, *line.summaries, *line.recalled])
                 if row := self._row(*line.message):
                     given = given._replace(missing=held - given.held)
@@ -181,8 +165,8 @@ class Restorer:
     def _row(self, number: int, key: int) -> int | None:
         return found[1].get(key) if (found := self._threads.get(number)) else None
 
-    def _take_items(
-        self, session: Session, scope: int, lines: list[format.ItemLine], report: Report
+    def _add_items(
+        self, session: Session, scope: int, lines: list[ItemLine], report: Report
     ) -> int:
         """Put the items that are new, or newer than those of their keys."""
         added, owners = 0, self._core.hooks.namespace_owners.values()
@@ -209,13 +193,13 @@ class Restorer:
         return added
 
 
-def _fact_of(line: format.FactLine) -> facts.FactRow:
+def _fact_of(line: FactLine) -> facts.FactRow:
     digest, origin = ledger.digest_of(line.text), format.ORIGINS[line.origin]
     dates = line.valid_from, line.mentioned_at
     return facts.FactRow(line.text, digest, origin, *dates, line.mentions, is_current=line.current)
 
 
-def _item_of(line: format.ItemLine) -> items.ItemRow:
+def _item_of(line: ItemLine) -> items.ItemRow:
     checks.check(put := PutOp(line.namespace, line.key, line.value, line.index, line.ttl))
     row = checks.row_of(put, pack_time(line.updated_at))
     assert row

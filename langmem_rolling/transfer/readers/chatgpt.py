@@ -11,18 +11,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    LABELLED,
-    MALFORMED,
-    Conversation,
-    Report,
-    first_of,
-    id_of,
-    keyword,
-    quoted,
-)
+from langmem_rolling.transfer.readers.conversation import INJECTED, LABELLED, Conversation, Report
 from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of
 
 _ROOT = "\0"
@@ -79,15 +70,12 @@ def _messages(
 
 def _research_report(metadata: dict[str, Any], report: Report) -> str:
     """Deep Research shows its report in a widget, and no message holds it."""
-    if not (state := (metadata.get("chatgpt_sdk") or {}).get("widget_state")):
-        return ""
-    try:
-        state = json.loads(state) if isinstance(state, str) else state
-        if message := state.get("report_message"):
-            return _unmarked(_text(message["content"], report), report)
-        report.omit("widgets")
-    except MALFORMED:
-        report.unread("the state of a widget was not understood")
+    if state := (metadata.get("chatgpt_sdk") or {}).get("widget_state"):
+        with report.at(report.line, "in the state of a widget, ").faults():
+            state = json.loads(state) if isinstance(state, str) else state
+            if message := state.get("report_message"):
+                return _unmarked(_text(message["content"], report), report)
+            report.omit("widgets")
     return ""
 
 
@@ -168,6 +156,6 @@ def _widget_text(found: re.Match[str]) -> str:
     if kind in ("url", "link_title", "video"):
         return found[1] + label
     if kind.endswith("entity"):
-        with suppress(*MALFORMED):
+        with suppress(ValueError, LookupError, TypeError):
             return found[1] + str(json.loads(label)[1])
     return ""

@@ -9,17 +9,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCa
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    LABELLED,
-    Conversation,
-    Report,
-    first_of,
-    id_of,
-    keyword,
-    quoted,
-)
+from langmem_rolling.transfer.readers.conversation import INJECTED, LABELLED, Conversation, Report
 from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of
 
 _PARENT = "parent_message_uuid"
@@ -66,7 +58,12 @@ def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
 def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> list[BaseMessage]:
     if fields is None:
         return []
-    sender, blocks = keyword(fields["sender"]), _blocks(fields)
+    if (sender := keyword(fields["sender"])) == "system":
+        report.omit("system prompts")
+        return []
+    if sender not in ("human", "user", "assistant"):
+        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    blocks = _blocks(fields)
     if not fields.keys() & {"text", "content"}:
         report.unread(f'a message has no "text" or "content". It has {quoted(fields)}')
     for kind in (block["type"] for block in blocks):
@@ -76,17 +73,9 @@ def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> l
             report.unread(f"a block of the type {kind!r} was not understood")
     report.omit(LABELLED, len(_files(fields)))
     report.omit("citations", sum(bool(block.get("citations")) for block in blocks))
-    messages: list[BaseMessage]
-    if sender in ("human", "user"):
-        text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
-        messages = [HumanMessage(text)] if text else []
-    elif sender == "assistant":
-        messages = list(_reply(key, blocks, report))
-    elif sender == "system":
-        report.omit("system prompts")
-        return []
-    else:
-        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
+    asked: list[BaseMessage] = [HumanMessage(text)] if text else []
+    messages = list(_reply(key, blocks, report)) if sender == "assistant" else asked
     for number, message in enumerate(messages):
         # The random id that LangChain gave it would make it a new message at every import.
         message.id = None if key.startswith(_NO_ID) else f"{key}#{number}" if number else key

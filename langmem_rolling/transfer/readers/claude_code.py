@@ -10,15 +10,9 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.transfer.readers import entries
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    Conversation,
-    Report,
-    first_of,
-    id_of,
-    quoted,
-)
+from langmem_rolling.transfer.readers.conversation import INJECTED, Conversation, Report
 from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, quoted
 from langmem_rolling.transfer.readers.json_stream import Value
 from langmem_rolling.transfer.readers.spool import Spool
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of

@@ -15,7 +15,8 @@ from langmem_rolling.messages.providers import blocks, calls, items, media
 from langmem_rolling.messages.providers.blocks import Block
 from langmem_rolling.messages.providers.opaque import readable
 from langmem_rolling.messages.text import block_text, declared_role, listed_calls, to_json
-from langmem_rolling.transfer.readers.conversation import LABELLED, Report, first_of, quoted
+from langmem_rolling.transfer.readers.conversation import LABELLED, Report
+from langmem_rolling.transfer.readers.fields import first_of, quoted
 
 ATTACHMENTS = "attachments"
 """The key in `response_metadata` of the blocks that a label such as `[file]` stands for."""
@@ -45,10 +46,10 @@ class Converter:
     def ordinary(self, message: BaseMessage, report: Report) -> list[BaseMessage]:
         """Return the messages that one stands for. None of them is blank, but a tool's result."""
         role = declared_role(message)
-        if role != "tool" and isinstance(message.content, str) and not listed_calls(message):
-            return [message] if message.content.strip() else []
         if role == "tool":
             return self._result(message, report)
+        if isinstance(message.content, str) and not listed_calls(message):
+            return [message] if message.content.strip() else []
         made = list(self._steps(message, role, report))
         for number, step in enumerate(made):
             step.id = f"{message.id}#{number}" if message.id and number else message.id
@@ -60,11 +61,20 @@ class Converter:
         called: list[ToolCall] = []
         results: list[BaseMessage] = []
         listed = [call["id"] for call in listed_calls(message)]
+
+        def step(is_last: bool) -> list[BaseMessage]:
+            made = _with_content(message, said, report)
+            if isinstance(made, AIMessage):
+                made.tool_calls = [*called, *map(self._note, made.tool_calls if is_last else ())]
+                made.invalid_tool_calls = made.invalid_tool_calls if is_last else []
+            spoken = [made] if made.content or listed_calls(made) else []
+            # A result must follow its call at once.
+            return [*spoken, *results] if role == "assistant" else [*results, *spoken]
+
         for block in _typed(message.content):
             call, result = _call_in(block), _result_in(block)
             if role == "assistant" and results and result is None:
-                yield from self._spoken(message, said, called, report, is_last=False)
-                yield from results
+                yield from step(is_last=False)
                 said, called, results = [], [], []
             if call and role == "assistant":
                 called += [] if call["id"] in listed else [self._note(call)]
@@ -72,25 +82,7 @@ class Converter:
                 said.append(block)
             if result is not None:
                 results += self._result(result, report)
-        spoken = self._spoken(message, said, called, report, is_last=True)
-        # A result must follow its call at once.
-        yield from (*spoken, *results) if role == "assistant" else (*results, *spoken)
-
-    def _spoken(
-        self,
-        message: BaseMessage,
-        said: list[Block],
-        called: list[ToolCall],
-        report: Report,
-        *,
-        is_last: bool,
-    ) -> list[BaseMessage]:
-        step = _with_content(message, said, report)
-        if isinstance(step, AIMessage):
-            own = map(self._note, step.tool_calls if is_last else ())
-            step.tool_calls = [*called, *own]
-            step.invalid_tool_calls = step.invalid_tool_calls if is_last else []
-        return [step] if step.content or listed_calls(step) else []
+        yield from step(is_last=True)
 
     def _note(self, call: ToolCall) -> ToolCall:
         self._made_up += not call["id"]
@@ -100,7 +92,6 @@ class Converter:
         return ToolCall(name=safe["name"], args=call["args"], id=key, type="tool_call")
 
     def _result(self, message: BaseMessage, report: Report) -> list[BaseMessage]:
-        assert isinstance(message, ToolMessage)
         result = _with_content(message, list(_typed(message.content)), report)
         assert isinstance(result, ToolMessage)
         made: list[BaseMessage] = []
@@ -133,24 +124,19 @@ def _typed(content: str | list[Any]) -> Iterator[Block]:
 
 
 def _with_a_type(part: Block) -> Block:
-    """Read one of Gemini's parts or Bedrock's blocks, which a key names, in either spelling."""
+    """Read one of Gemini's parts or Bedrock's blocks, which only a key names."""
     fields = {key.replace("_", "").lower(): value for key, value in part.items()}
     if fields.get("thought") or fields.keys() <= {"thought", "thoughtsignature"}:
         return {"type": "reasoning"}
     if fields.get("text") or fields.keys() <= {"text", "thought", "thoughtsignature"}:
         return {"type": "text", "text": fields["text"]}
-    if call := first_of(fields, "functioncall", "tooluse"):
-        return {**call, "type": "tool_use", "id": first_of(call, "id", "toolUseId")}
-    if result := first_of(fields, "functionresponse", "toolresult"):
-        said = result.get("content") or []
-        said = [to_json(readable(result["response"]))] if "response" in result else said
-        return {
-            "type": "tool_result",
-            "tool_use_id": first_of(result, "id", "toolUseId") or "",
-            "name": result.get("name"),
-            "content": [*blocks.blocks_of(said), *(result.get("parts") or ())],
-            "is_error": result.get("status") == "error",
-        }
+    if call := fields.get("functioncall"):
+        return {**call, "type": "tool_use", "id": first_of(call, "id")}
+    if result := fields.get("functionresponse"):
+        said = [to_json(readable(result["response"]))] if "response" in result else []
+        content = [*blocks.blocks_of(said or result.get("content")), *(result.get("parts") or ())]
+        named = {"tool_use_id": result.get("id") or "", "name": result.get("name")}
+        return {"type": "tool_result", "content": content, **named}
     if file := first_of(fields, "inlinedata", "filedata"):
         mime = str(first_of(file, "mimeType", "mime_type") or "")
         kind = next((name for name in ("image", "audio", "video") if name in mime), "file")
@@ -230,11 +216,14 @@ def _with_content(message: BaseMessage, said: list[Block], report: Report) -> Ba
     copy = message.model_copy(update={"content": formed})
     if attachments:
         copy.response_metadata = message.response_metadata | {ATTACHMENTS: attachments}
-    # The same file may have been imported before with these blocks as they were.
-    is_whole = len(said) == len(message.content) and hash_message(copy) != hash_message(message)
-    return (
-        respelt(copy.model_copy(update={"content": message.content}), formed) if is_whole else copy
-    )
+    if (
+        said == content
+        or len(said) != len(message.content)
+        or hash_message(copy) == hash_message(message)
+    ):
+        return copy
+    # It keeps the hash of the file's blocks, by which a second import or a client's list finds it.
+    return respelt(copy.model_copy(update={"content": message.content}), formed)
 
 
 def _text_in(block: Block) -> str | None:

@@ -1,25 +1,23 @@
 """What every source is read into: conversations, each a tree of messages."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.transfer.lossless_format import MessageLine, ThreadLine
+from langmem_rolling.transfer.readers.fields import quoted
 
 PART_MESSAGES = 2_000
 PART_CHARACTERS = 4_000_000
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
-"""What reading data of an unexpected shape raises."""
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 INJECTED = "hidden and injected messages"
 LABELLED = "attachments, kept as labels"
@@ -58,7 +56,7 @@ class Report(NamedTuple):
         except ValidationError as error:
             fault = error.errors()[0]
             self.unread(f"its {quoted(fault['loc'][:1])} is wrong: {fault['msg']}")
-        except MALFORMED as error:
+        except _MALFORMED as error:
             cause = str(error).partition("\n")[0][:160]
             self.unread(f"a field has the wrong type or value ({cause})")
 
@@ -105,29 +103,3 @@ def in_parts(conversation: Conversation) -> Iterator[Part]:
         nodes.append(node)
         size += len(str(vars(node.item.message)))
     yield Part(conversation, nodes, size)
-
-
-def first_of(fields: dict[str, Any], *keys: str) -> Any:
-    """Return the first of these fields that isn't missing, null or empty."""
-    for key in keys:
-        if key in fields and fields[key] not in (None, ""):
-            return fields[key]
-    return None
-
-
-def id_of(fields: dict[str, Any], *keys: str) -> str | None:
-    """Return the first of these fields as an id, which files also write as a number."""
-    found = first_of(fields, *keys)
-    if isinstance(found, float) and found.is_integer():
-        found = int(found)
-    return str(found).strip() or None if isinstance(found, str | int) else None
-
-
-def keyword(value: object) -> str:
-    """Return a role or a type in its usual spelling, whatever its case, width or padding."""
-    return unicodedata.normalize("NFKC", str(value or "")[:80]).strip().rstrip(".:").lower()
-
-
-def quoted(names: Iterable[object]) -> str:
-    """Return the first few of a file's own names, for a report."""
-    return ", ".join(repr(str(name)[:40]) for name in islice(names, 6))

@@ -43,12 +43,12 @@ _ZONE_HOURS |= {"PST": -8, "PDT": -7}
 
 def read_date(value: object) -> datetime | None:
     """Return the moment that a value names, or None for an empty one. No zone means UTC."""
-    if isinstance(value, str):
-        value = value.strip()
-    if value in (None, 0) or (isinstance(value, str | float) and str(value).lower() in _MISSING):
+    if value in (None, 0) or (text := str(value).strip()).lower() in _MISSING:
         return None
     try:
-        moment = _moment(value)
+        if type(value) not in (str, int, float):
+            raise ValueError("it is neither text nor a number")
+        moment = _moment(text)
         if moment.year not in _YEARS:
             raise ValueError("its year is out of range")
         return moment.replace(tzinfo=UTC) if moment.utcoffset() is None else moment
@@ -60,10 +60,7 @@ def read_date(value: object) -> datetime | None:
         ) from error
 
 
-def _moment(value: object) -> datetime:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError("it is neither text nor a number")
-    text = str(value)
+def _moment(text: str) -> datetime:
     if len(text) > _LONGEST:
         raise ValueError("it is too long")
     if _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):

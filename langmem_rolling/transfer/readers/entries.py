@@ -1,7 +1,6 @@
 """One message of a list or a log, in OpenAI's, Anthropic's, Gemini's or ShareGPT's form."""
 
 import json
-import math
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -12,8 +11,9 @@ from langmem_rolling.messages.parse import parse_message
 from langmem_rolling.messages.providers import blocks, items
 from langmem_rolling.messages.text import to_json
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import INJECTED, Report, id_of, keyword, quoted
+from langmem_rolling.transfer.readers.conversation import INJECTED, Report
 from langmem_rolling.transfer.readers.dates import DATE_KEYS
+from langmem_rolling.transfer.readers.fields import folded, id_of, keyword, quoted
 
 THREAD_KEYS = ("thread_id", "conversation_id", "session_id", "chat_id")
 CAMEL_THREAD_KEYS = tuple(key.replace("_", "") for key in THREAD_KEYS)
@@ -30,28 +30,18 @@ _TEXT_KEYS = ("content", "parts", "text", "value", "message", "refusal")
 _SAYING_KEYS = (
     *("attachments", "files", "images", "audio", "toolcalls", "toolinvocations"),
     *("response", "reply", "answer", "completion", "output", "choices", "candidates"),
-    *("human", "assistant", "ai", "bot", "question"),
+    *("human", "assistant", "ai", "bot", "question", *_TEXT_KEYS),
 )
 """Where other formats keep a part of the conversation."""
 _NOT_KEPT = frozenset((*DATE_KEYS, *THREAD_KEYS, "type", "message_id", "from", "function_call"))
-_SAYS_NOTHING = frozenset(
-    (*_NOT_KEPT, *CAMEL_THREAD_KEYS, *ID_KEYS, *_TEXT_KEYS, "role", "name", "model", "status")
-)
+_LABELS = frozenset((*_NOT_KEPT, *_TEXT_KEYS, "role", "name", "model", "status"))
+_ENDINGS_OF_LABELS = ("id", "_metadata", "_reason")
 
 
 def is_message(data: object) -> bool:
     if not isinstance(data, dict) or "messages" in (fields := fields_of(data)):
         return False
-    is_item = items.is_output_item(fields) or items.is_result_item(fields)
-    return is_item or "role" in fields or keyword(fields.get("type")) in _ROLES
-
-
-def folded(fields: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields under lower-case names. pandas writes a missing value as NaN."""
-    return {
-        name.strip().lower(): None if isinstance(item, float) and math.isnan(item) else item
-        for name, item in fields.items()
-    }
+    return "role" in fields or _role_of_item(fields) != "" or keyword(fields.get("type")) in _ROLES
 
 
 def fields_of(item: object) -> dict[str, Any]:
@@ -71,11 +61,7 @@ def fields_of(item: object) -> dict[str, Any]:
 
 
 def role_in(fields: dict[str, Any]) -> str:
-    if items.is_output_item(fields):
-        return "assistant"
-    if items.is_result_item(fields):
-        return "tool"
-    spelled = keyword(fields.get("role") or fields.get("type"))
+    spelled = _role_of_item(fields) or keyword(fields.get("role") or fields.get("type"))
     if spelled not in _ROLES:
         raise InvalidInputError(
             f"the role {spelled!r} is none of user, assistant, system, developer and tool"
@@ -88,9 +74,7 @@ def report_others(fields: dict[str, Any], report: Report) -> None:
     others = [
         name
         for name, item in fields.items()
-        if item
-        and (name in (*_SAYING_KEYS, *_TEXT_KEYS) or any(map(_is_nested, _listed(item)[:1])))
-        and not isinstance(item, int | float)
+        if _is_text(item) and (name in _SAYING_KEYS or _is_nested(_listed(item)[0]))
     ]
     if others:
         report.unread(f"what it holds under {quoted(others)} was not read")
@@ -102,10 +86,8 @@ def messages_of(
     """Return the messages of one entry, or of several Responses items that make one reply."""
     fields = entries[0]
     role, key = role_in(fields), id_of(fields, "id", "message_id")
-    if items.is_output_item(fields) or items.is_result_item(fields):
-        held = [
-            {k: v for k, v in e.items() if k not in (*DATE_KEYS, *THREAD_KEYS)} for e in entries
-        ]
+    if _role_of_item(fields):
+        held = [{k: e[k] for k in e if k not in (*DATE_KEYS, *THREAD_KEYS)} for e in entries]
         speaker = "user" if role == "tool" else role
         return converter.ordinary(_parsed({"role": speaker, "content": held, "id": key}), report)
 
@@ -115,7 +97,10 @@ def messages_of(
     kept = {k: v for k, v in fields.items() if v not in (None, []) and k not in _NOT_KEPT}
     source = next((name for name in _TEXT_KEYS if kept.get(name, "") != ""), None)
     content = kept.pop(source) if source else ""
-    others = {k: v for k, v in kept.items() if not (k in _TEXT_KEYS and _repeats(v, content))}
+    # A second field often only says the same again, as a string or in parts.
+    others = {
+        k: v for k, v in kept.items() if k not in _TEXT_KEYS or _words(v) not in _words(content)
+    }
     content = _content(fields, role, content)
     if role == "tool":
         kept.setdefault("tool_call_id", "")
@@ -126,17 +111,18 @@ def messages_of(
     made = converter.ordinary(message, report)
     if role == "user" and made and made[-1].type == "human":
         converter.end_turn()
-    has_place = bool(fields.keys() & {*_TEXT_KEYS})
-    if (made and role != "tool") or not all(map(_is_empty, _listed(content))):
+    if (made and role != "tool") or _words(content).strip():
         report_others(others, report)
-    elif names := [k for k, v in others.items() if _is_text(v) and not _is_label(k)]:
-        report.unread(f'it has no text under "content" or "parts". It has {quoted(names)}')
+        return made
+    unknown = [k for k in others.keys() - _LABELS if not k.endswith(_ENDINGS_OF_LABELS)]
+    if (names := sorted(k for k in unknown if _is_text(others[k]))) or not fields.keys() & {
+        *_TEXT_KEYS
+    }:
+        report.unread(
+            f'it has no text under "content" or "parts". It has {quoted(names or fields)}'
+        )
         return []
-    elif not has_place:
-        report.unread('it has no "content" or "parts"')
-        return []
-    elif not made:
-        report.omit("empty messages")
+    report.omit("empty messages", not made)
     return made
 
 
@@ -163,13 +149,17 @@ def _parsed(fields: dict[str, Any]) -> BaseMessage:
         raise error.__cause__ or error from None
 
 
-def _repeats(other: object, content: object) -> bool:
-    """Tell whether a second field only says again what the first does, as a string or in parts."""
-    one, two = (
-        "".join(str(part.get("text", part) if isinstance(part, dict) else part) for part in parts)
-        for parts in (_listed(other), _listed(content))
-    )
-    return one in two
+def _role_of_item(fields: dict[str, Any]) -> str:
+    """Return the role of one of the Responses API's calls or results, which name none."""
+    if "type" in fields and items.is_output_item(fields):
+        return "assistant"
+    return "tool" if "type" in fields and items.is_result_item(fields) else ""
+
+
+def _words(content: object) -> str:
+    """Return a content's text, with any other block spelled out."""
+    parts = (x.get("text", x) if isinstance(x, dict) else x for x in _listed(content))
+    return "".join(str(part) for part in parts if part)
 
 
 def _is_wrapped(item: object) -> bool:
@@ -184,18 +174,8 @@ def _is_nested(item: object) -> bool:
     return bool(keys & {"role", "from"} and keys & {*_TEXT_KEYS})
 
 
-def _is_empty(block: object) -> bool:
-    if isinstance(block, dict):
-        return block.keys() <= {"type", "text"} and _is_empty(block.get("text"))
-    return block is None or (isinstance(block, str) and not block.strip())
-
-
 def _is_text(item: object) -> bool:
     return bool(item) and isinstance(item, str | list | dict)
-
-
-def _is_label(name: str) -> bool:
-    return name in _SAYS_NOTHING or name.endswith(("id", "_metadata", "_reason"))
 
 
 def _listed(item: Any) -> list[Any]:

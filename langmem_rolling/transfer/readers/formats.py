@@ -7,7 +7,8 @@ from typing import IO, Any
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers import chatgpt, claude, claude_code, entries, lossless
 from langmem_rolling.transfer.readers import message_lists as lists
-from langmem_rolling.transfer.readers.conversation import Part, Report, first_of, in_parts, quoted
+from langmem_rolling.transfer.readers.conversation import Part, Report, in_parts
+from langmem_rolling.transfer.readers.fields import first_of, folded, quoted
 from langmem_rolling.transfer.readers.json_stream import Value, values
 
 _PATIENCE = 100
@@ -72,7 +73,7 @@ def _kind_of(data: object) -> str:
         return "list" if isinstance(data, list) and any(map(entries.is_message, data)) else ""
     if claude_code.is_line(data):
         return "claude code"
-    fields = entries.folded(data)
+    fields = folded(data)
     if "mapping" in fields:
         return "mapping" if chatgpt.has_authors(fields["mapping"]) else ""
     if "chat_messages" in fields:
@@ -82,7 +83,7 @@ def _kind_of(data: object) -> str:
 
 def _whole(kind: str, data: Any, report: Report) -> Iterator[Part]:
     """Read a value that holds a conversation, or several."""
-    fields = entries.folded(data) if isinstance(data, dict) else {"messages": data}
+    fields = folded(data) if isinstance(data, dict) else {"messages": data}
     with report.faults():
         parts = [Part(found, list(found.nodes)) for found in _CONVERSATIONS[kind](fields, report)]
         yield from (part for part in parts if part.nodes)

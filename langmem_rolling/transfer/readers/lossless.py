@@ -14,6 +14,7 @@ from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage.messages import ASIDE
 from langmem_rolling.transfer.lossless_format import BRANCHES, LINES, NAME, VERSION, ThreadLine
 from langmem_rolling.transfer.readers.conversation import Conversation, Node, Part, Report, in_parts
+from langmem_rolling.transfer.readers.fields import keyword
 from langmem_rolling.transfer.readers.json_stream import Value
 
 _CHECKS: dict[str, TypeAdapter[Any]] = {kind: TypeAdapter(line) for kind, line in LINES.items()}
@@ -64,7 +65,7 @@ def _checked(values: Iterable[Value], report: Report) -> Iterator[tuple[Any, Val
     threads = 0
     for value in values:
         with report.at(value.line).faults():
-            if (kind := value.data["type"]) not in (*_CHECKS, "end"):
+            if (kind := keyword(value.data["type"])) not in (*_CHECKS, "end"):
                 raise InvalidInputError(f"its type {kind!r:.40} is unknown")
             threads += kind == "thread"
             line = None if kind == "end" else _CHECKS[kind].validate_python(value.data)

@@ -9,9 +9,10 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers import items
 from langmem_rolling.transfer.readers import entries
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import Conversation, Report, first_of, id_of
+from langmem_rolling.transfer.readers.conversation import Conversation, Report
 from langmem_rolling.transfer.readers.dates import CHANGE_KEYS, DATE_KEYS, read_date
 from langmem_rolling.transfer.readers.entries import CAMEL_THREAD_KEYS, THREAD_KEYS
+from langmem_rolling.transfer.readers.fields import first_of, folded, id_of
 from langmem_rolling.transfer.readers.json_stream import Value
 from langmem_rolling.transfer.readers.spool import Spool
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of
@@ -41,7 +42,7 @@ def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
         raise InvalidInputError('its "messages" is not a list')
     entries.report_others({key: item for key, item in fields.items() if key != name}, report)
     report.omit("system prompts", bool(first_of(fields, *_PROMPT_KEYS)))
-    named = {_thread_of(entries.folded(item)) for item in listed if isinstance(item, dict)}
+    named = {_thread_of(folded(item)) for item in listed if isinstance(item, dict)}
     placed = ((report.at(report.line, f"message {n}: "), x) for n, x in enumerate(listed, 1))
     return _threads(placed, fields, has_threads=len(named - {None}) > 1)
 

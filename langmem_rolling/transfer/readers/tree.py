@@ -14,8 +14,9 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.identity import TITLE, Item
 from langmem_rolling.storage.messages import ABANDONED, CURRENT
-from langmem_rolling.transfer.readers.conversation import Node, Report, first_of
+from langmem_rolling.transfer.readers.conversation import Node, Report
 from langmem_rolling.transfer.readers.dates import CHANGE_KEYS, DATE_KEYS, read_date
+from langmem_rolling.transfer.readers.fields import first_of
 
 K = TypeVar("K", bound=Hashable)
 

@@ -41,8 +41,7 @@ def _blocks(
     if former := [fact for fact in selection.facts if fact.supported and not fact.is_current]:
         yield Heading("Facts that no longer hold")
         yield from (LabelledText(f"{_origin(fact)} · superseded", fact.text) for fact in former)
-    began = {thread: imports.began(session, thread) for thread in selection.threads}
-    for thread in sorted(selection.threads, key=lambda thread: began[thread] or now):
+    for thread in sorted(selection.threads, key=lambda x: imports.began(session, x) or now):
         yield from _thread(session, selection, thread, advance)
     for number, (labels, item) in enumerate(stored_items(session, selection, now)):
         if number == 0:

@@ -188,9 +188,28 @@ def test_a_message_that_turns_up_midway_takes_its_place(memory, tmp_path, chat):
     old, new = chat("a", "b", "c", "d", "e"), chat("a", "b", "c", "d", "e")
     del old.get("messages", old.get("chat_messages"))[2]
     bring(memory, tmp_path, old)
-    bring(memory, tmp_path, new)
-    assert bring(memory, tmp_path, new) == Imported()
+    last = memory.transcript("chat")[-1].ref
+    assert [bring(memory, tmp_path, data).messages for data in (new, new, old)] == [1, 0, 0]
     assert histories(memory, tmp_path, "ming") == {"chat": list("abcde")}
+    assert memory.transcript("chat")[-1].ref == last
+
+
+def test_a_nameless_conversation_with_branches_comes_once(memory, tmp_path):
+    links = enumerate(
+        zip(turns("a", "b") + turns("", "c", "d")[1:], [None, 1, 1, 3], strict=True), 1
+    )
+    chat = [message | {"id": n, "parent_id": parent} for n, (message, parent) in links]
+    assert [bring(memory, tmp_path, chat).messages for _ in range(2)] == [4, 0]
+    assert list(histories(memory, tmp_path, "ming").values()) == [["a", "c", "d"]]
+
+
+def test_a_new_branch_that_spans_transactions_is_whole(memory, tmp_path, monkeypatch):
+    monkeypatch.setattr(conversation, "PART_MESSAGES", 4)
+    monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
+    old, new = list("abcdefghijkl"), list("abcdeFGHIJKLMNO")
+    logs = [as_lines(*(m | {"chat_id": "chat"} for m in turns(*texts))) for texts in (old, new)]
+    assert [bring(memory, tmp_path, log).messages for log in logs * 2] == [12, 10, 0, 0]
+    assert histories(memory, tmp_path, "ming") == {"chat": new}
 
 
 @pytest.mark.parametrize("chat", [gpt_chat, named, nameless])

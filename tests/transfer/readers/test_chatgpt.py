@@ -111,4 +111,5 @@ def test_a_research_report_is_taken_from_its_widget():
 
     report = {"report_message": {"content": {"content_type": "text", "parts": ["Findings"]}}}
     assert said(shown(chat(json.dumps(report)))) == ["Research", "Findings"]
-    assert read(chat("{"))[1] == [(1, "'chat': the state of a widget was not understood")]
+    ((_, reason),) = read(chat("{"))[1]
+    assert reason.startswith("'chat': in the state of a widget, a field has the wrong")
