@@ -30,8 +30,6 @@ _TAGS = (
 # An element ends at the next of its kind, so that unclosed ones don't take quadratic time.
 _ELEMENT = re.compile(rf"(?:^[ \t]*|(?<=>))<({_TAGS})>((?:(?!</?\1>).)*+)</\1>", re.M | re.S)
 _TYPED = {"command-name": "{}", "command-args": "{}", "bash-input": "!{}"}
-_COMMAND = re.compile(r"/[\w:-]+(?!\S)|!")
-_LONGEST_TITLE = 60
 _INTERRUPTED = re.compile(r"\[Request interrupted by user[ a-z]{0,20}\]")
 
 
@@ -53,8 +51,7 @@ def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
             if line["type"] in _NOTES:
                 is_lost = line.get("operation") == "remove" and line.get("content")
                 report.omit("prompts taken off the queue" if is_lost else "bookkeeping")
-                title = str(first_of(line, "customTitle", "aiTitle", "summary") or "").strip()
-                if title and not _COMMAND.match(title):
+                if title := first_of(line, "customTitle", "aiTitle", "summary"):
                     titles[key or id_of(line, "leafUuid")] = title
             elif line.get("isSidechain"):
                 report.omit("sub-agents' steps")
@@ -65,7 +62,7 @@ def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
                     sessions[key].take(line, here)
         for key, session in sessions.items():
             named = (titles[name] for name in (key, *session.links) if name in titles)
-            about = {"title": next(named, None) or session.opening()}
+            about = {"title": next(named, None)}
             nodes = nodes_of(session.turns(), session.messages, about, session.report)
             yield Conversation(session.report, key, nodes)
 
@@ -144,17 +141,6 @@ class _Session:
             with (report := self.report.at(line.number)).faults():
                 made += entries.messages_of([fields | {"id": line.uuid}], self._converter, report)
         return made
-
-    def opening(self) -> str:
-        """Return a title: the start of the first prompt that is no command, or else of a reply."""
-        for role in ("user", "assistant"):
-            for line in (x for lines in self._lines.values() for x in lines if x.role == role):
-                content = self._spool.get(line.at).get("content")
-                said = blocks.blocks_of(content) if isinstance(content, str | list) else []
-                texts = (str(x.get("text") or "") for x in said if isinstance(x, dict))
-                if (text := " ".join(" ".join(texts).split())) and not _COMMAND.match(text):
-                    return text[:_LONGEST_TITLE]
-        return "Claude Code"
 
     def _turn_above(self, uuid: str, owners: dict[str | None, str | None]) -> str | None:
         passed, above = [], self.links[uuid]
