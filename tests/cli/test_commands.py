@@ -146,7 +146,7 @@ def test_an_import_that_skips_something_says_so_in_its_exit_code():
 @pytest.mark.parametrize(
     ("text", "user", "cause"),
     [
-        ("<html>", "ming", "not valid JSON"),
+        ("<html>", "ming", "not JSON"),
         ('{"name": "app"}', "ming", "not a chat export"),
         ('[{"role": "narrator", "content": "Hi"}]', "ming", "Nothing in it could be imported"),
         ('[{"role": "user", "content": "Hi"}]', "", "--user must be"),

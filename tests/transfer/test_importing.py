@@ -110,7 +110,8 @@ def test_an_exports_shards_are_read_and_its_other_files_are_not(memory, tmp_path
 def test_a_folders_other_json_is_reported(memory, tmp_path):
     (tmp_path / "tea.json").write_text(json.dumps(TEA))
     (tmp_path / "package.json").write_text('{"name": "app"}')
-    reason = "at line 1, 'app': it is no conversation or message in a known format. It has 'name'"
+    cause = "line 1: 'app': it is no known kind of conversation or message. It has 'name'"
+    reason = f"it is not a chat export in a known format ({cause})"
     skipped = (Skipped("package.json", reason),)
     assert memory.import_file(tmp_path, user_id="ming") == Imported(1, 2, skipped=skipped)
 

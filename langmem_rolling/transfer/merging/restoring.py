@@ -175,7 +175,9 @@ class Restorer:
             for line in run:
                 with report.at(report.line, f"the item {line.key!r:.80}: ").faults():
                     rows.append(_item_of(line))
-            namespace = items.lock_namespace(session, labels) if rows else None
+            if not rows:
+                continue
+            namespace = items.lock_namespace(session, labels)
             # A file can name anyone's namespace.
             is_theirs = not owners or any(owner_of(labels) == self._user_id for owner_of in owners)
             if namespace.owner != scope if namespace else not is_theirs:
@@ -187,8 +189,7 @@ class Restorer:
                 held = items.by_key(session, namespace.scope, row.key) if namespace else None
                 if held is None or held.updated_at < row.updated_at:
                     due[row.key] = row
-            if due:
-                writing.write(session, labels, scope, due, pack_time(self._core.settings.now()))
+            writing.write(session, labels, scope, due, pack_time(self._core.settings.now()))
             added += len(due)
         return added
 

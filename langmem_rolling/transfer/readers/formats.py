@@ -64,7 +64,8 @@ def _known(
         errors.append(error if is_known else UnknownFormatError(error))
     if faults:
         line, cause = faults[0]
-        raise UnknownFormatError(f"at line {line}, {cause}" if line else cause)
+        unknown = f"it is not a chat export in a known format (line {line}: {cause})"
+        raise UnknownFormatError(unknown if line else cause)
 
 
 def _kind_of(data: object) -> str:
@@ -98,7 +99,7 @@ def _whole(kind: str, data: Any, report: Report) -> Iterator[Part]:
 
 def _described(data: object) -> str:
     keys = f". It has {quoted(data)}" if data and isinstance(data, dict) else ""
-    return f"{_title_of(data)}it is no conversation or message in a known format{keys}"
+    return f"{_title_of(data)}it is no known kind of conversation or message{keys}"
 
 
 def _title_of(data: object) -> str:
