@@ -217,7 +217,7 @@ def _with_content(message: BaseMessage, said: list[Block], report: Report) -> Ba
     if attachments:
         copy.response_metadata = message.response_metadata | {ATTACHMENTS: attachments}
     if (
-        said == content
+        content == message.content
         or len(said) != len(message.content)
         or hash_message(copy) == hash_message(message)
     ):
