@@ -9,17 +9,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCa
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    LABELLED,
-    Node,
-    Report,
-    first_of,
-    id_of,
-    keyword,
-    quoted,
-)
+from langmem_rolling.transfer.readers.conversation import INJECTED, LABELLED, Conversation, Report
 from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted
 from langmem_rolling.transfer.readers.tree import Turn, nodes_of
 
 _PARENT = "parent_message_uuid"
@@ -38,11 +30,14 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]]:
-    """Return the id and the messages of the object that has `chat_messages`."""
+def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
+    """Read the object that has `chat_messages`."""
     entries = fields["chat_messages"] or []
     if not isinstance(entries, list):
         raise InvalidInputError('its "chat_messages" is not a list')
+    if not all(isinstance(entry, dict) for entry in entries):
+        report.unread("a message is not an object")
+        entries = [entry for entry in entries if isinstance(entry, dict)]
     linked = any(entry.get(_PARENT) for entry in entries)
     turns = {_ROOT: Turn(None, None, None)}
     for number, entry in enumerate(entries):
@@ -50,21 +45,25 @@ def read(fields: dict[str, Any], report: Report) -> tuple[str | None, list[Node]
         key = key if key and key not in turns else f"{_NO_ID}{number}"
         parent = (id_of(entry, _PARENT) or _ROOT) if linked and _PARENT in entry else None
         role = "user" if keyword(entry.get("sender")) == "human" else ""
-        turns[key] = Turn(parent, read_date(entry.get("created_at")), entry, role=role)
-    nodes = nodes_of(
-        turns,
-        partial(_messages, report),
-        shown=id_of(fields, "current_leaf_message_uuid"),
-        title=fields.get("name"),
-        began=read_date(fields.get("created_at")),
+        date = read_date(entry.get("created_at"))
+        turns[key] = Turn(parent, date, entry, role=role, changed=entry.get("updated_at"))
+    about, shown = (
+        fields | {"title": fields.get("name")},
+        id_of(fields, "current_leaf_message_uuid"),
     )
-    return id_of(fields, "uuid"), list(nodes)
+    nodes = nodes_of(turns, partial(_messages, report), about, report, shown)
+    yield Conversation(report, id_of(fields, "uuid"), nodes)
 
 
 def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> list[BaseMessage]:
     if fields is None:
         return []
-    sender, blocks = keyword(fields["sender"]), _blocks(fields)
+    if (sender := keyword(fields["sender"])) == "system":
+        report.omit("system prompts")
+        return []
+    if sender not in ("human", "user", "assistant"):
+        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    blocks = _blocks(fields)
     if not fields.keys() & {"text", "content"}:
         report.unread(f'a message has no "text" or "content". It has {quoted(fields)}')
     for kind in (block["type"] for block in blocks):
@@ -74,17 +73,9 @@ def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> l
             report.unread(f"a block of the type {kind!r} was not understood")
     report.omit(LABELLED, len(_files(fields)))
     report.omit("citations", sum(bool(block.get("citations")) for block in blocks))
-    messages: list[BaseMessage]
-    if sender in ("human", "user"):
-        text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
-        messages = [HumanMessage(text)] if text else []
-    elif sender == "assistant":
-        messages = list(_reply(key, blocks, report))
-    elif sender == "system":
-        report.omit("system prompts")
-        return []
-    else:
-        raise InvalidInputError(f"a message has the unknown sender {sender!r}")
+    text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
+    asked: list[BaseMessage] = [HumanMessage(text)] if text else []
+    messages = list(_reply(key, blocks, report)) if sender == "assistant" else asked
     for number, message in enumerate(messages):
         # The random id that LangChain gave it would make it a new message at every import.
         message.id = None if key.startswith(_NO_ID) else f"{key}#{number}" if number else key
