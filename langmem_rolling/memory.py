@@ -528,15 +528,23 @@ class RollingMemory:
         user_id: str | None = None,
         thread_id: str | None = None,
         format: Literal["txt", "md", "pdf", "jsonl"] | None = None,
+        whole: bool = False,
     ) -> Flow[Any]:
         """Write a user or a thread to a path or a binary stream, and return that `Path` or stream.
 
-        The format is that of the path's suffix by default. "jsonl" loses nothing.
+        Args:
+            path: Where to write.
+            user_id: Export all of this user's threads, facts and stored items.
+            thread_id: Export this thread, and the facts taken from it.
+            format: By default that of the path's suffix. Only "jsonl" can be imported again.
+            whole: Include the application's system messages, as an operator's backup should.
         """
         from langmem_rolling.transfer.exporting import export
 
         user_id = acting_user(self._core, user_id)
-        return plain(partial(export, self._core, path, user_id, thread_id, format=format))
+        return plain(
+            partial(export, self._core, path, user_id, thread_id, format=format, whole=whole)
+        )
 
     def _close(self) -> Flow[None]:
         """Finish or abandon work in the background, and release the database."""

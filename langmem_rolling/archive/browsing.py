@@ -39,6 +39,8 @@ from langmem_rolling.types import ArchivedMessage, ThreadInfo
 _MESSAGES_AT_ONCE = 100
 _IMAGES_A_PAGE = 2
 _TITLE_CHARACTERS = 60
+_OPENING_MESSAGES = 20
+_COMMAND = re.compile(r"\s*(/[\w:-]+(?!\S)|![\w.])")
 _CURSOR = re.compile("cursor:(-?[0-9]{1,18}):([0-9]{1,18})")
 
 
@@ -72,8 +74,8 @@ def list_threads(
             return []
         listed = browsing.list_threads(session, scope, count, rank)
         entries = facts.diary(session, scope or 0, [thread.first.thread for thread in listed])
-    diary = {entry.diary_of: entry.text for entry in entries if entry.is_current}
-    return [_describe(thread, diary.get(thread.first.thread)) for thread in listed]
+        diary = {entry.diary_of: entry.text for entry in entries if entry.is_current}
+        return [_describe(x, _title(session, x), diary.get(x.first.thread)) for x in listed]
 
 
 def transcript(
@@ -127,19 +129,29 @@ class _ListedId(str):
     cursor: str
 
 
-def _describe(thread: browsing.Listed, diary: str | None) -> ThreadInfo:
+def _describe(thread: browsing.Listed, title: str, diary: str | None) -> ThreadInfo:
     name = _ListedId(thread.name)
     name.cursor = f"cursor:{thread.rank.updated_at}:{thread.rank.head}"
     dates = thread.first.created_at, unpack_time(thread.rank.updated_at)
-    return ThreadInfo(
-        name, _title(thread), *dates, thread.messages, thread.user_id, name.cursor, diary
-    )
+    return ThreadInfo(name, title, *dates, thread.messages, thread.user_id, name.cursor, diary)
 
 
-def _title(thread: browsing.Listed) -> str:
-    if isinstance(imported := thread.first.message.response_metadata.get(TITLE), str):
+def _title(session: Session, thread: browsing.Listed) -> str:
+    """Return an import's title, or else the first request. A command such as /clear is neither."""
+    first = thread.first
+    imported = first.message.response_metadata.get(TITLE)
+    if isinstance(imported, str) and not _COMMAND.match(imported):
         return encodable(imported)
     said = content_text(thread.first_request.message) if thread.first_request else ""
+    if _COMMAND.match(said):
+        span = first.position, first.position + _OPENING_MESSAGES
+        opening = [
+            x.message for x in messages.branch(session, threads.get(session, first.thread), *span)
+        ]
+        texts = (
+            content_text(x) for role in ("user", "assistant") for x in opening if role_of(x) == role
+        )
+        said = next((text for text in texts if text.strip() and not _COMMAND.match(text)), "")
     line = " ".join(said.lstrip()[: 10 * _TITLE_CHARACTERS].split())
     return encodable(line[:_TITLE_CHARACTERS].rstrip())
 

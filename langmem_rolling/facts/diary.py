@@ -53,8 +53,7 @@ def write(session: Session, last: Record, text: str, first: Record | None = None
     said_at = max([last.created_at, *(entry.valid_from for entry in old)])
     entry = ledger.statement(text, said_at, DIARY, diary_of=last.thread)
     entry = replace(entry, digest=0, importance=MINOR if is_extractive else NOTABLE)
-    # Recall finds the messages that an extractive entry quotes, so that one isn't indexed.
-    entry = (facts.insert if is_extractive else ledger.insert)(session, scope, entry)
+    entry = ledger.insert(session, scope, entry)
     facts.add_sources(
         session,
         scope,

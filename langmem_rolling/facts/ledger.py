@@ -31,7 +31,9 @@ def parse_id(fact_id: str) -> int:
 def insert(session: Session, scope: int, fact: FactRow) -> FactRow:
     """Store a new fact, and index it."""
     fact = facts.insert(session, scope, fact)
-    index.add_fact(session, scope, fact)
+    # Recall finds the messages that an extractive diary entry quotes.
+    if not (fact.diary_of and fact.importance == facts.MINOR):
+        index.add_fact(session, scope, fact)
     return fact
 
 

@@ -14,7 +14,7 @@ from langmem_rolling.messages.text import role_of
 Kind = Literal["conversation", "task", "aside"]
 
 MESSAGES = "messages"
-_TASK = "langmem_rolling_task"
+TASK = "langmem_rolling_task"
 
 
 class Place(NamedTuple):
@@ -78,7 +78,7 @@ def value_in(state: object, key: str) -> Any:
 
 def is_task(message: BaseMessage) -> bool:
     """Tell whether a message in the user's role was written for a worker."""
-    return _TASK in message.additional_kwargs
+    return TASK in message.additional_kwargs
 
 
 def _mark_tasks(messages: Sequence[BaseMessage], conversation: Sequence[BaseMessage]) -> None:
@@ -87,7 +87,7 @@ def _mark_tasks(messages: Sequence[BaseMessage], conversation: Sequence[BaseMess
     for message in messages:
         if role_of(message) == "user" and key_of(message) not in keys and not is_task(message):
             # A saver may be reading the old dict on another thread.
-            message.additional_kwargs = {**message.additional_kwargs, _TASK: True}
+            message.additional_kwargs = {**message.additional_kwargs, TASK: True}
 
 
 def _starts_task(

@@ -9,19 +9,25 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from langmem_rolling.storage import facts, messages
+from langmem_rolling.storage import facts, messages, references
 from langmem_rolling.transfer.readers.dates import read_date
 
 NAME = "langmem-rolling"
 VERSION = 1
 
 BRANCHES = {"current": messages.CURRENT, "abandoned": messages.ABANDONED, "aside": messages.ASIDE}
-EXTRACTIONS = {"pending": 1, "done": facts.READ, "barred": facts.BARRED}
+EXTRACTIONS = {"pending": 1, "done": facts.READ, "barred": facts.BARRED, "withheld": facts.WITHHELD}
 ORIGINS = {
     "extracted": facts.EXTRACTED,
     "application": facts.STATED,
     "agent": facts.STATED_IN_A_TURN,
+    "diary": facts.DIARY,
 }
+AS_STORED = (
+    *("text", "valid_from", "mentioned_at", "mentions", "pinned"),
+    *("importance", "lasting", "expires_at", "field"),
+)
+"""The fields that a fact's line and its row have in common."""
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Date = Annotated[datetime, BeforeValidator(read_date)]
@@ -81,6 +87,16 @@ class FactLine:
     valid_from: Date
     mentioned_at: Date
     mentions: Count
+    pinned: bool = False
+    metadata: dict[str, Any] | None = None
+    importance: Annotated[int, Field(ge=facts.MINOR, le=facts.VITAL)] = facts.NOTABLE
+    lasting: bool = False
+    expires_at: Date | None = None
+    field: str | None = None
+    contradicts: int | None = None
+    """A fact's key."""
+    diary_of: int | None = None
+    """A thread's number in the file."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,7 @@ class Excerpt:
     checksum: Count
     score: Count
     strength: Count
+    reason: Annotated[int, Field(ge=0, lt=len(references.REASONS))] = 0
 
 
 @dataclass(frozen=True)
@@ -104,6 +121,16 @@ class ReplyLine:
     tokens: Count
     limit: Count
     missing: Count
+
+
+@dataclass(frozen=True)
+class LineageLine:
+    """A message or a fact that went into a fact, or that a thread was given from a message on."""
+
+    source: Place | int
+    into: Place | int
+    quoted: bool = False
+    """Whether that message is a tool's quote of it."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +151,7 @@ LINES: dict[str, type] = {
     "summary": SummaryLine,
     "fact": FactLine,
     "reply": ReplyLine,
+    "lineage": LineageLine,
     "item": ItemLine,
 }
 """By their `type`. A `header` comes before them, and an `end` after."""

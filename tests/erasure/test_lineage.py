@@ -196,3 +196,38 @@ def test_a_secret_is_in_the_archive_and_in_nothing_made_from_it(open_memory):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
     Echoing(seed, database).play()
+
+
+def moved(memory, make_memory, tmp_path):
+    """Return a new memory that holds Ming's export."""
+    other = make_memory(tmp_path / "other.db")
+    other.import_file(memory.export(tmp_path / "ming.jsonl", user_id="ming"), user_id="ming")
+    return other
+
+
+def test_an_export_keeps_what_was_made_from_what(memory, make_memory, tmp_path):
+    memory.add([HumanMessage("My account ends in QX551.")], thread_id="a", user_id="ming")
+    answer(memory, "b", "Look it up.", calling("search_memory", query="account"), "It is QX551.")
+    other = moved(memory, make_memory, tmp_path)
+    assert "QX551" in other.history("b")[2].text
+    other.forget(thread_id="a")
+    assert found(other, "QX551") == []
+    assert ["QX551" in message.text for message in other.history("b")] == [False] * 3 + [True]
+
+
+def test_an_export_keeps_a_forgotten_facts_source_out_of_recall(memory, make_memory, tmp_path):
+    keep = calling("remember_fact", fact="Ming is allergic to peanuts.")
+    answer(memory, "a", "I am allergic to peanuts.", keep, "Noted.")
+    memory.forget(fact_id=memory.facts("ming")[0].id, user_id="ming")
+    other = moved(memory, make_memory, tmp_path)
+    assert other.history("a")[0].text == "I am allergic to peanuts."
+    assert found(other, "peanuts") == [] and other.facts("ming") == []
+
+
+def test_an_export_keeps_pins_metadata_and_the_diary(memory, make_memory, tmp_path):
+    memory.remember("Ming is a vet.", user_id="ming", pinned=True, metadata={"from": "form"})
+    answer(memory, "a", "Plan my trip to Lisbon.", "Done.")
+    answer(memory, "b", "Let's go on.", "Gladly.")
+    other = moved(memory, make_memory, tmp_path)
+    assert [(x.pinned, x.metadata) for x in other.facts("ming")] == [(True, {"from": "form"})]
+    assert other.threads("ming")[1].diary == "The user said: “Plan my trip to Lisbon.”"

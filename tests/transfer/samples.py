@@ -6,7 +6,6 @@ from collections import Counter
 
 from langmem_rolling.messages.text import full_text
 from langmem_rolling.storage.messages import CURRENT
-from langmem_rolling.transfer import exporting
 from langmem_rolling.transfer.readers import formats
 from langmem_rolling.transfer.readers.conversation import Report
 
@@ -75,7 +74,7 @@ def said(messages):
 
 def export_whole(memory, path, user_id=None, thread_id=None):
     """Export as an operator does, with the system messages."""
-    return exporting.export(memory._core, path, user_id, thread_id, whole=True)
+    return memory.export(path, user_id=user_id, thread_id=thread_id, whole=True)
 
 
 def exported(memory, folder, **ids):

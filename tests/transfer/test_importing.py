@@ -23,6 +23,7 @@ from tests.transfer.samples import (
     bring,
     claude_chat,
     claude_message,
+    code_line,
     gpt_chat,
     gpt_node,
     gpt_tree,
@@ -145,6 +146,21 @@ def test_a_later_date_of_last_change_makes_no_second_thread(memory, tmp_path):
     for at, texts in enumerate(["ab", "abc"]):
         bring(memory, tmp_path, {"updated_at": NOON + 900 * at, "messages": turns(*texts)})
     assert list(histories(memory, tmp_path, "ming").values()) == [["a", "b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "title"),
+    [
+        (["<command-name>/clear</command-name>", "Rename the helper"], "Rename the helper"),
+        (["<bash-input>ls</bash-input>", "/etc/hosts is wrong"], "/etc/hosts is wrong"),
+        (["/review 12"], "Looks fine."),
+    ],
+)
+def test_a_title_is_never_a_command(memory, tmp_path, prompts, title):
+    lines = [code_line(n, n - 1, "user", prompt) for n, prompt in enumerate(prompts, 1)]
+    note = {"type": "summary", "summary": "/clear", "leafUuid": "u1"}
+    bring(memory, tmp_path, as_lines(note, *lines, code_line(9, 1, "assistant", "Looks fine.")))
+    assert [thread.title for thread in memory.threads("ming")] == [title]
 
 
 @pytest.mark.parametrize(

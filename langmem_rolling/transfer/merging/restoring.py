@@ -8,14 +8,18 @@ from langgraph.store.base import PutOp
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling.archive import branches
+from langmem_rolling.erasure.lineage import Walk
 from langmem_rolling.facts import ledger
+from langmem_rolling.facts.metadata import pack_metadata
 from langmem_rolling.integrations.store import checks, writing
-from langmem_rolling.storage import facts, imports, items, references, summaries, threads
+from langmem_rolling.storage import facts, imports, items, lineage, references, summaries, threads
 from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.storage.lineage import Edge, fact_key, message_key
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.references import ExcerptReference, References, SummaryReference
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
+from langmem_rolling.thread.conversation import TASK
 from langmem_rolling.transfer import lossless_format as format
 from langmem_rolling.transfer.lossless_format import FactLine, ItemLine, ReplyLine, SummaryLine
 from langmem_rolling.transfer.merging.thread import ThreadMerge
@@ -44,7 +48,7 @@ class Restorer:
         if merge is not self._merge:
             self._merge, self._intact = merge, {}
             self._threads[len(self._threads)] = merge.thread, merge.kept
-        uses = []
+        uses, withheld = [], []
         for node in part.nodes:
             line, row = node.exported, merge.kept.get(node.key)
             assert line
@@ -52,6 +56,11 @@ class Restorer:
             use = imports.Use(line.mentions, line.mentioned_at, format.EXTRACTIONS[line.extraction])
             if row in merge.new and use != (0, line.created_at, 1):
                 uses.append((row, use))
+            # Release 0.2.0 barred the sources of a forgotten fact, as it did an agent's tasks.
+            is_task = merge.thread.chain or TASK in node.item.message.additional_kwargs
+            is_forgotten = use.unread == facts.BARRED and not is_task
+            if row in merge.new and (use.unread == facts.WITHHELD or is_forgotten):
+                withheld.append(merge.links[row])
             # A sub-agent's chain is the source of no fact.
             for key in () if merge.thread.chain else line.source_of:
                 if row is None:
@@ -60,6 +69,9 @@ class Restorer:
                     self._sources[key].append(row)
                     self._cited_before |= {row} - merge.new
         imports.set_uses(session, merge.thread.scope, uses)
+        if withheld:
+            Walk(session).withhold(merge.thread, withheld)
+            merge.thread = threads.get(session, merge.thread.id)
         opened_at = part.conversation.exported.opened_at if part.conversation.exported else 0
         if is_new and opened_at:
             merge.thread = replace(merge.thread, opened_at=min(opened_at, merge.thread.length))
@@ -76,6 +88,8 @@ class Restorer:
                 return self._add_facts(session, scope, run.lines)
             case "reply":
                 self._add_replies(session, run.lines)
+            case "lineage":
+                lineage.add(session, [edge for line in run.lines if (edge := self._edge(line))])
             case "item":
                 return self._add_items(session, scope, run.lines, run.report)
         return 0
@@ -111,21 +125,31 @@ class Restorer:
 
     def _add_facts(self, session: Session, scope: int, lines: list[FactLine]) -> int:
         states = facts.read_states(session, scope, self._cited_before)
-        known = defaultdict(list)
-        for fact in facts.every(session, scope):
-            known[fact.digest].append(fact)
+        known, held = defaultdict(list), [found[0].id for found in self._threads.values() if found]
+        for fact in facts.every(session, scope) + facts.diary(session, scope, held):
+            known[fact.digest, fact.diary_of].append(fact)
         rows, added = self._facts, set()
         for line in lines:
-            fact, sources = _fact_of(line), self._sources.get(line.key, [])
+            of_thread = None if line.diary_of is None else self._threads.get(line.diary_of)
+            if (line.origin == "diary") != bool(of_thread):
+                continue
+            fact, sources = (
+                _fact_of(line, of_thread and of_thread[0].id),
+                self._sources.get(line.key, []),
+            )
             # One that was superseded and said again stands twice.
-            same = [x for x in known[fact.digest] if x.valid_from == fact.valid_from]
-            if same := same or [x for x in known[fact.digest] if x.is_current and fact.is_current]:
+            twins = known[fact.digest, fact.diary_of]
+            same = [x for x in twins if x.valid_from == fact.valid_from]
+            if same := same or [x for x in twins if x.is_current and fact.is_current]:
                 rows[line.key] = same[0].id
-            elif any(states.get(source) == facts.BARRED for source in sources) or (
+            elif any(states.get(source, 0) < 0 for source in sources) or (
                 line.key in self._lost and fact.stated != facts.STATED
             ):
                 continue
             else:
+                fact = replace(
+                    fact, contradicts=rows.get(-1 if line.contradicts is None else line.contradicts)
+                )
                 rows[line.key] = ledger.insert(session, scope, fact).id
                 added.add(rows[line.key])
             facts.add_sources(session, scope, rows[line.key], sources)
@@ -161,6 +185,23 @@ class Restorer:
                 if row := self._row(*line.message):
                     given = given._replace(missing=held - given.held)
                     references.save(session, found[0].scope, row, given)
+                    # A file of release 0.2.0 has no other record of what a thread was given.
+                    keys = {*map(fact_key, known), *(message_key(x.message) for x in recalled)}
+                    keys -= {x.source for x in lineage.leading_from(session, keys, found[0].id)}
+                    lineage.add(session, [Edge(key, found[0].id, 0, row) for key in keys])
+
+    def _edge(self, line: format.LineageLine) -> Edge | None:
+        if isinstance(line.source, int):
+            source = (row := self._facts.get(line.source)) and fact_key(row)
+        else:
+            source = (row := self._row(*line.source)) and message_key(row)
+        if isinstance(line.into, int):
+            made = self._facts.get(line.into)
+            return Edge(source, 0, made) if source and made else None
+        found, row = self._threads.get(line.into[0]), self._row(*line.into)
+        return (
+            Edge(source, found[0].id, row * line.quoted, row) if source and found and row else None
+        )
 
     def _row(self, number: int, key: int) -> int | None:
         return found[1].get(key) if (found := self._threads.get(number)) else None
@@ -194,10 +235,15 @@ class Restorer:
         return added
 
 
-def _fact_of(line: FactLine) -> facts.FactRow:
-    digest, origin = ledger.digest_of(line.text), format.ORIGINS[line.origin]
-    dates = line.valid_from, line.mentioned_at
-    return facts.FactRow(line.text, digest, origin, *dates, line.mentions, is_current=line.current)
+def _fact_of(line: FactLine, diary_of: int | None) -> facts.FactRow:
+    return facts.FactRow(
+        digest=0 if diary_of else ledger.digest_of(line.text),
+        stated=format.ORIGINS[line.origin],
+        is_current=line.current,
+        metadata=pack_metadata(line.metadata),
+        diary_of=diary_of,
+        **{name: getattr(line, name) for name in format.AS_STORED},
+    )
 
 
 def _item_of(line: ItemLine) -> items.ItemRow:

@@ -18,7 +18,7 @@ from langmem_rolling.transfer.readers.fields import keyword
 from langmem_rolling.transfer.readers.json_stream import Value
 
 _CHECKS: dict[str, TypeAdapter[Any]] = {kind: TypeAdapter(line) for kind, line in LINES.items()}
-_AT_ONCE = {"reply": 100, "item": 100}
+_AT_ONCE = {"lineage": 1_000, "reply": 100, "item": 100}
 """Facts and summaries bear on each other, so each run of those is taken whole."""
 
 

@@ -2,12 +2,14 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from datetime import datetime, timedelta
+from typing import TypeAlias
 
-from langmem_rolling.storage import imports, messages, references, summaries, threads
+from langmem_rolling.storage import imports, lineage, messages, references, summaries, threads
 from langmem_rolling.storage.columns import unpack_time
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.items import ItemRow, Labels
@@ -16,6 +18,9 @@ from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.transfer import lossless_format as format
 from langmem_rolling.transfer.writing.selection import Advance, Selection, stored_items
+
+_Written: TypeAlias = list[tuple[Thread, list[int]]]
+"""Each thread in the file, with the row id of each key."""
 
 _MESSAGES_AT_ONCE = 64
 _TYPES = {line: kind for kind, line in format.LINES.items()}
@@ -34,7 +39,7 @@ def lines(
             source_of[message].append(key)
     header = {"type": "header", "format": format.NAME, "version": format.VERSION}
     yield _line(header | {"user_id": selection.user_id, "exported_at": now})
-    written: list[tuple[Thread, list[int]]] = []
+    written: _Written = []
     for main in selection.threads:
         family = sorted(threads.with_chains(session, main.name), key=lambda thread: thread.chain)
         numberings = [_Numbering(messages.all_links(session, x), selection) for x in family]
@@ -42,10 +47,13 @@ def lines(
             if numbering.kept or (not thread.chain and any(x.kept for x in numberings)):
                 yield from _thread(session, selection, thread, numbering, source_of, advance)
                 written.append((thread, numbering.kept))
+    numbers = {thread.id: number for number, (thread, _) in enumerate(written)}
+    places = {row: (n, key) for n, (_, rows) in enumerate(written) for key, row in enumerate(rows)}
     for fact in selection.facts:
-        successors = [keys[later] for later in selection.successors.get(fact.id, ())]
-        yield _line(_fact(keys[fact.id], fact, successors))
-    yield from map(_line, _replies(session, written, keys))
+        if not fact.diary_of or fact.diary_of in numbers:
+            yield _line(_fact(fact, keys, selection.successors.get(fact.id, []), numbers))
+    yield from map(_line, _lineage(session, written, places, keys))
+    yield from map(_line, _replies(session, written, places, keys))
     yield from (_line(_item(*found)) for found in stored_items(session, selection, now))
     yield _line({"type": "end"})
 
@@ -117,16 +125,18 @@ def _thread(
             yield _line(format.SummaryLine(**held))
 
 
-def _fact(key: int, fact: FactRow, successors: list[int]) -> format.FactLine:
+def _fact(
+    fact: FactRow, keys: dict[int, int], successors: list[int], numbers: dict[int, int]
+) -> format.FactLine:
     return format.FactLine(
-        key=key,
-        text=fact.text,
+        key=keys[fact.id],
         origin=_word(fact.stated, format.ORIGINS),
         current=fact.is_current,
-        superseded_by=tuple(successors),
-        valid_from=fact.valid_from,
-        mentioned_at=fact.mentioned_at,
-        mentions=fact.mentions,
+        superseded_by=tuple(keys[later] for later in successors),
+        metadata=json.loads(fact.metadata or "null"),
+        contradicts=keys.get(fact.contradicts or 0),
+        diary_of=numbers.get(fact.diary_of or 0),
+        **{name: getattr(fact, name) for name in format.AS_STORED},
     )
 
 
@@ -138,10 +148,9 @@ def _item(labels: Labels, item: ItemRow) -> format.ItemLine:
 
 
 def _replies(
-    session: Session, written: list[tuple[Thread, list[int]]], fact_keys: dict[int, int]
+    session: Session, written: _Written, places: dict[int, format.Place], fact_keys: dict[int, int]
 ) -> Iterator[format.ReplyLine]:
     """Yield what each reply was given. What the file doesn't hold is only counted."""
-    places = {row: (n, key) for n, (_, rows) in enumerate(written) for key, row in enumerate(rows)}
     for thread, rows in written:
         for start in range(0, len(rows), _MESSAGES_AT_ONCE):
             some = rows[start : start + _MESSAGES_AT_ONCE]
@@ -154,6 +163,21 @@ def _replies(
                 missing = given.held - len([*facts, *checksums, *recalled])
                 sizes = given.tokens, given.limit, missing
                 yield format.ReplyLine(places[row], facts, checksums, recalled, *sizes)
+
+
+def _lineage(
+    session: Session, written: _Written, places: dict[int, format.Place], fact_keys: dict[int, int]
+) -> Iterator[format.LineageLine]:
+    """Yield what has gone into what, where the file holds both."""
+    sources: dict[int, format.Place | int] = {lineage.message_key(x): places[x] for x in places}
+    sources |= {lineage.fact_key(row): key for row, key in fact_keys.items()}
+    rows_of = {thread.id: sorted(rows) for thread, rows in written}
+    for edge in sorted(lineage.leading_from(session, sources)):
+        if not edge.thread and edge.made in fact_keys:
+            yield format.LineageLine(sources[edge.source], fact_keys[edge.made])
+        elif rows := rows_of.get(edge.thread):
+            row = rows[min(bisect_left(rows, edge.since), len(rows) - 1)]
+            yield format.LineageLine(sources[edge.source], places[row], row == edge.made)
 
 
 def _word(code: int, words: Mapping[str, int]) -> str:

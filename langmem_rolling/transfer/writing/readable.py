@@ -34,11 +34,12 @@ def _blocks(
     session: Session, selection: Selection, now: datetime, advance: Advance
 ) -> Iterator[Block]:
     yield LabelledText(f"Exported {stamp(now)}")
-    current = [fact for fact in selection.facts if fact.is_current]
+    known = [fact for fact in selection.facts if not fact.diary_of]
+    current = [fact for fact in known if fact.is_current]
     if current:
         yield Heading("Facts")
         yield from (LabelledText(_origin(fact), fact.text) for fact in current)
-    if former := [fact for fact in selection.facts if fact.supported and not fact.is_current]:
+    if former := [fact for fact in known if fact.supported and not fact.is_current]:
         yield Heading("Facts that no longer hold")
         yield from (LabelledText(f"{_origin(fact)} · superseded", fact.text) for fact in former)
     for thread in sorted(selection.threads, key=lambda x: imports.began(session, x) or now):

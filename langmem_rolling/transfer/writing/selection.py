@@ -61,7 +61,7 @@ def select(session: Session, user_id: str | None, thread_id: str | None, whole: 
     else:
         scope, chosen = found, threads.in_scope(session, found)
 
-    known = facts.every(session, scope)
+    known = facts.every(session, scope) + facts.diary(session, scope, [x.id for x in chosen])
     ids = [fact.id for fact in known]
     sources, successors = defaultdict(list), defaultdict(list)
     for fact, message, _ in facts.sources(session, scope, "fact", ids):
