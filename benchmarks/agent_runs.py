@@ -21,16 +21,26 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
-def agent_runs(data: Path, half: str) -> dict[str, list[Run]]:
-    """Return the runs in which a user speaks more than once, and those that are one long loop."""
+def by_source(data: Path, half: str) -> dict[str, list[Run]]:
+    """Return each file's runs. Dialogues and loops are each halved as one list."""
     runs = [
-        convert_to_messages(entry["messages"])
+        (path.stem, convert_to_messages(entry["messages"]))
         for path in sorted(data.glob("agents/*.jsonl"))
         for entry in entries(path)
     ]
+    sources: dict[str, list[Run]] = {}
+    for loops in (False, True):
+        for name, run in [pair for pair in runs if is_loop(pair[1]) == loops][HALVES[half]]:
+            sources.setdefault(name, []).append(run)
+    return sources
+
+
+def agent_runs(data: Path, half: str) -> dict[str, list[Run]]:
+    """Return the runs in which a user speaks more than once, and those that are one long loop."""
+    runs = [run for some in by_source(data, half).values() for run in some]
     return {
-        "support dialogues": [run for run in runs if not is_loop(run)][HALVES[half]],
-        "tool loops": [run for run in runs if is_loop(run)][HALVES[half]],
+        "support dialogues": [run for run in runs if not is_loop(run)],
+        "tool loops": [run for run in runs if is_loop(run)],
     }
 
 

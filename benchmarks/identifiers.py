@@ -1,6 +1,6 @@
 """Does the window still hold the identifiers that an agent's next call uses?
 
-python -m benchmarks.identifiers DATA [--half held-out] [--room 1500]
+python -m benchmarks.identifiers DATA [--half held-out] [--room 1500 6000]
 
 DATA holds agents/*.jsonl. No model is called. o200k_base must be in tiktoken's cache.
 """
@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain.agents.middleware import ClearToolUsesEdit
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage
 
-from benchmarks.agent_runs import Run, agent_runs, count, is_loop, parser, size, table, written
+from benchmarks.agent_runs import Run, by_source, count, is_loop, parser, size, table, written
 from langmem_rolling import RollingMemory
 
 Windows = Callable[[Run, int], Iterator[tuple[int, list[BaseMessage]]]]
@@ -69,32 +69,6 @@ def cleared(run: Run, limit: int) -> Iterator[tuple[int, list[BaseMessage]]]:
         yield at, last_that_fit(said, limit)
 
 
-def sketch(run: Run, limit: int) -> Iterator[tuple[int, list[BaseMessage]]]:
-    """Half the room for recent messages, and half for identifiers, rewritten at every call."""
-    half = (limit - size(run[: opening(run)])) // 2
-    for at in replies(run):
-        recent = last_that_fit(run[:at], limit - half)
-        shown = "\n".join(map(written, recent))
-        scores: dict[str, float] = {}
-        keys: dict[str, str] = {}
-        for position, message in enumerate(run[:at]):
-            text = written(message)
-            keys |= {v: k for k, v in re.findall(r'"(\w+)\\?": \[?\\?"?([\w./@-]+)', text)}
-            for word in dict.fromkeys(identifiers(text)):
-                weight = 1 if message.type == "tool" else 3
-                scores[word] = scores.get(word, 0) + weight / (at - position) ** 0.5
-        listed: dict[str, list[str]] = {}
-        room = half
-        for word in sorted(scores, key=lambda word: -scores[word]):
-            key = keys.get(word, "seen")
-            cost = count(f" {word}") + (0 if key in listed else count(key) + 2)
-            if word not in shown and cost <= room:
-                listed.setdefault(key, []).append(word)
-                room -= cost
-        notes = "\n".join(f"{key}: {' '.join(words)}" for key, words in listed.items())
-        yield at, [SystemMessage(notes), *recent]
-
-
 def score(windows: Windows, run: Run, room: int) -> Counter[str]:
     """Count the calls that use earlier identifiers, and those whose window held them all."""
     tally: Counter[str] = Counter()
@@ -121,32 +95,40 @@ CONTENDERS: dict[str, Windows] = {
     "ours": ours,
     "the last messages that fit": trimmed,
     "`ClearToolUsesEdit`, then the same": cleared,
-    "half messages, half identifiers, rewritten at every call": sketch,
 }
+
+
+def share(tally: Counter[str], part: str, whole: str) -> str:
+    return f"{100 * tally[part] / tally[whole]:.0f}" if tally[whole] else "-"
+
+
+def rows(sources: dict[str, list[Run]], room: int) -> Iterator[list[object]]:
+    loops: list[Counter[str]] = [Counter() for _ in CONTENDERS]
+
+    def row(name: str, tallies: list[Counter[str]]) -> list[object]:
+        held = [share(tally, "held", "calls") for tally in tallies]
+        return [name, tallies[0]["calls"], *held, share(tallies[0], "stable", "windows")]
+
+    for name, runs in sources.items():
+        tallies = [
+            sum((score(windows, run, room) for run in runs), Counter())
+            for windows in CONTENDERS.values()
+        ]
+        if is_loop(runs[0]):
+            loops = [total + tally for total, tally in zip(loops, tallies, strict=True)]
+        yield row(name, tallies)
+    yield row("all loops", loops)
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--room", type=int, default=1_500)
+    options.add_argument("--room", type=int, nargs="+", default=[1_500, 6_000])
     arguments = options.parse_args()
-    kinds = agent_runs(arguments.data, arguments.half)
-    tallies = {
-        name: [
-            sum((score(windows, run, arguments.room) for run in runs), Counter())
-            for runs in kinds.values()
-        ]
-        for name, windows in CONTENDERS.items()
-    }
-    for heading, part, whole in (
-        ("% of calls whose window held every identifier", "held", "calls"),
-        ("% of windows that only add to the one before", "stable", "windows"),
-    ):
-        columns = [f"{kind} ({t[whole]})" for kind, t in zip(kinds, tallies["ours"], strict=True)]
-        rows = [
-            [name, *(f"{100 * t[part] / max(t[whole], 1):.0f}" for t in row)]
-            for name, row in tallies.items()
-        ]
-        table(heading, columns, rows)
+    sources = by_source(arguments.data, arguments.half)
+    for room in arguments.room:
+        heading = f"% of calls whose window held every identifier, in {room:,} tokens"
+        columns = ["calls", *CONTENDERS, "% of our windows that only add"]
+        table(heading, columns, rows(sources, room))
 
 
 if __name__ == "__main__":

@@ -1,95 +1,94 @@
 """A memory's options, checked once."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache
 from inspect import iscoroutinefunction
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel
+from langchain_core.messages import ToolCall
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from langmem_rolling.errors import InvalidInputError
 
-MIN_TOKENS = 64
+MIN_TOKENS, DEFAULT_LIMIT = 64, 16_000
 MAX_RECALL_TOKENS = 4_000
+
+
+def reads_a_skill(call: ToolCall) -> bool:
+    """Tell whether a call reads a SKILL.md file, as a deep agent does to learn a skill."""
+    path = str(call["args"].get("file_path"))
+    return call["name"] == "read_file" and path.rpartition("/")[2] == "SKILL.md"
+
+
+def _not_async(function: object) -> object:
+    if iscoroutinefunction(function):
+        raise ValueError
+    return function
+
+
+_Sync = AfterValidator(_not_async)
+_Text = Annotated[str, Field(pattern=r"\S")]
+_Flag = Annotated[bool, "True or False"]
+_Prompt = Annotated[_Text | None, "None, or a text of instructions"]
+_Part = Annotated[
+    Annotated[int, Field(ge=0)] | None, "None, or a whole number from 0 to below max_tokens"
+]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `RollingMemory` that are plain values."""
+    """The options of `RollingMemory` that are plain values, each with what an error says of it."""
 
-    max_tokens: int | Literal["model"] = 16_000
-    keep_last: int = 3
-    keep_tokens: int | None = None
-    compact_at: float | None = None
-    keep_tools: Sequence[Any] = ("write_todos",)
-    recall_tokens: int | None = None
-    recall_scope: Literal["user", "thread"] = "user"
-    summary_prompt: str | None = None
-    fact_prompt: str | None = None
-    summary_role: Literal["system", "user"] = "system"
-    timeout: float = 60
-    extract_facts: bool = True
-    profile: type[BaseModel] | None = None
-    half_life: timedelta | None = timedelta(days=30)
-    background: bool = False
-    stream_events: bool = True
-    clock: Callable[[], datetime] | None = None
-    shared_ids: Callable[[str], Iterable[str] | None] | None = None
-    identify: Callable[[Any, Any], object] | None = None
+    max_tokens: Annotated[
+        Annotated[int, Field(ge=MIN_TOKENS)] | Literal["model"],
+        f'a whole number of at least {MIN_TOKENS}, or "model"',
+    ] = DEFAULT_LIMIT
+    keep_last: Annotated[int, Field(ge=1), "a whole number of at least 1"] = 3
+    keep_tokens: _Part = None
+    compact_at: Annotated[
+        Annotated[float, Field(gt=0, le=1)] | None, "None, or a share above 0 and at most 1"
+    ] = None
+    keep_tools: Annotated[
+        Sequence[_Text | Annotated[Callable[[ToolCall], bool], _Sync]],
+        BeforeValidator(lambda tools: [*tools] if isinstance(tools, Set) else tools),
+        'a list of tools\' names, such as ["write_todos"], and of functions (not async) of a call',
+    ] = ("write_todos", reads_a_skill)
+    recall_tokens: _Part = None
+    recall_scope: Annotated[Literal["user", "thread"], '"user" or "thread"'] = "user"
+    summary_prompt: _Prompt = None
+    fact_prompt: _Prompt = None
+    summary_role: Annotated[Literal["system", "user"], '"system" or "user"'] = "system"
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False), "a number of seconds above 0"] = 60
+    extract_facts: _Flag = True
+    profile: Annotated[type[BaseModel] | None, "None, or a Pydantic model's class"] = None
+    half_life: Annotated[
+        Annotated[timedelta, Field(gt=timedelta(0))] | None, "None, or a timedelta above zero"
+    ] = timedelta(days=30)
+    background: _Flag = False
+    stream_events: _Flag = True
+    clock: Annotated[Callable[[], datetime] | None, "None, or a callable"] = None
+    shared_ids: Annotated[
+        Callable[[str], Iterable[str] | None] | None,
+        _Sync,
+        "None, or a function (not async) from a user's id to a list of ids",
+    ] = None
+    identify: Annotated[
+        Callable[[Any, Any], object] | None,
+        _Sync,
+        "None, or a function (not async) from a run's config and context to a user's id",
+    ] = None
 
     def __post_init__(self) -> None:
-        limit, recall = self.max_tokens, self.recall_tokens
-        self._require(
-            "max_tokens",
-            limit == "model" or _is_count(limit, MIN_TOKENS),
-            f'a whole number of at least {MIN_TOKENS}, or "model"',
-        )
-        self._require("keep_last", _is_count(self.keep_last, 1), "a whole number of at least 1")
-        self._require(
-            "keep_tools",
-            isinstance(self.keep_tools, list | tuple | set | frozenset)
-            and all(isinstance(name, str) and name for name in self.keep_tools),
-            'a list of tools\' names, such as ["write_todos"]',
-        )
-        self._require(
-            "recall_tokens",
-            recall is None or (_is_count(recall, 0) and (limit == "model" or recall < limit)),
-            "None, or a whole number from 0 to below max_tokens",
-        )
-        self._require("recall_scope", self.recall_scope in ("user", "thread"), '"user" or "thread"')
-        for name in ("summary_prompt", "fact_prompt"):
-            prompt = getattr(self, name)
-            is_text = isinstance(prompt, str) and bool(prompt.strip())
-            self._require(name, prompt is None or is_text, "None, or a text of instructions")
-        self._require("summary_role", self.summary_role in ("system", "user"), '"system" or "user"')
-        self._require(
-            "timeout",
-            type(self.timeout) in (int, float) and 0 < self.timeout < math.inf,
-            "a number of seconds above 0",
-        )
-        self._require(
-            "half_life",
-            self.half_life is None
-            or (isinstance(self.half_life, timedelta) and self.half_life > timedelta(0)),
-            "None, or a timedelta above zero",
-        )
-        for flag in ("extract_facts", "background", "stream_events"):
-            self._require(flag, isinstance(getattr(self, flag), bool), "True or False")
-        self._require("clock", self.clock is None or callable(self.clock), "None, or a callable")
-        self._require(
-            "shared_ids",
-            self.shared_ids is None
-            or (callable(self.shared_ids) and not iscoroutinefunction(self.shared_ids)),
-            "None, or a function (not async) from a user's id to a list of ids",
-        )
-        self._require(
-            "identify",
-            self.identify is None
-            or (callable(self.identify) and not iscoroutinefunction(self.identify)),
-            "None, or a function (not async) from a run's config and context to a user's id",
-        )
+        for name, value in vars(self).items():
+            try:
+                _checker(name).validate_python(value, strict=True)
+            except ValidationError:
+                raise self._error(name) from None
+        for name in ("keep_tokens", "recall_tokens"):
+            if self.max_tokens != "model" and (getattr(self, name) or 0) >= self.max_tokens:
+                raise self._error(name)
 
     def now(self, zone: tzinfo | None = None) -> datetime:
         """Read the clock, in its own time zone or in another."""
@@ -111,10 +110,11 @@ class Settings:
             return min(limit // 10, MAX_RECALL_TOKENS)
         return self.recall_tokens
 
-    def _require(self, name: str, holds: bool, wanted: str) -> None:
-        if not holds:
-            raise InvalidInputError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+    def _error(self, name: str) -> InvalidInputError:
+        wanted = get_args(Settings.__annotations__[name])[-1]
+        return InvalidInputError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
 
 
-def _is_count(value: object, least: int) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= least
+@cache
+def _checker(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Settings.__annotations__[name])

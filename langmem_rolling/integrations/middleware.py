@@ -18,10 +18,12 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import identify
 from langmem_rolling.integrations.retrying import OutgrownError, send
+from langmem_rolling.messages.providers.caching import with_marks, without_our_marks
+from langmem_rolling.messages.providers.limits import input_limit, refuse_server_state
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import agents_thread, model_call
 from langmem_rolling.window.fit import Window
-from langmem_rolling.window.tokens import REPLY_PRIMING, Counter
+from langmem_rolling.window.tokens import REPLY_PRIMING
 
 Handler = Callable[[ModelRequest[Any]], Any]
 
@@ -56,10 +58,10 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         def sending(window: Window) -> Call[ModelResponse[Any]]:
             # The agent puts its system message in front by itself.
             messages: list[Any] = window.messages[len(system) :]
-            go = partial(handler, _watched(request.override(messages=messages), _check_of(window)))
+            go = partial(handler, _watched(request.override(messages=messages), window))
             return Call(go, go)
 
-        turn = replace(asked.turn, model=request.model, flush=False)
+        turn = replace(asked.for_model(request.model, request.model_settings), flush=False)
         accepted = yield from send(self._core, self._graph, turn, sending)
         accepted.learn_from(next(iter(accepted.response.result), None))
         yield from asked.keep(accepted.response.result)
@@ -80,27 +82,11 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     after_agent, aafter_agent = both(_after_agent)
 
 
-def _check_of(window: Window) -> Callable[[ModelRequest[Any]], None]:
-    frame = window.draft.frame
-
-    def check(request: ModelRequest[Any]) -> None:
-        if (tokens := _size_of(request, frame.counter)) > frame.limit:
-            raise OutgrownError(tokens)
-
-    return check
-
-
 def _running_config() -> RunnableConfig:
     try:
         return get_config()
     except RuntimeError:
         return {}
-
-
-def _size_of(request: ModelRequest[Any], counter: Counter) -> int:
-    """Count a request as it stands."""
-    messages = [*filter(None, [request.system_message]), *request.messages]
-    return REPLY_PRIMING + sum(map(counter.message, messages)) + counter.schemas(_schemas(request))
 
 
 def _schemas(request: ModelRequest[Any]) -> list[Any]:
@@ -113,25 +99,34 @@ def _schemas(request: ModelRequest[Any]) -> list[Any]:
     return [*request.tools, *(get_args(schema) or [schema])]
 
 
-Check = Callable[[ModelRequest[Any]], None]
+def _watched(request: ModelRequest[Any], window: Window) -> ModelRequest[Any]:
+    """Return the request with its cache marks, and such that we see what is made from it.
 
-
-def _watched(request: ModelRequest[Any], check: Check) -> ModelRequest[Any]:
-    """Return the request, such that each one that inner middleware makes from it is checked.
-
-    A deep agent adds its skills and memory files to the prompt after us, wherever we are listed.
+    A deep agent adds its skills, memory files and cache marks after us, wherever we are listed.
     """
-    copy = object.__new__(_WatchedRequest)
-    vars(copy).update(vars(request), _check=check)
-    return copy
+    watched = object.__new__(_WatchedRequest)
+    vars(watched).update(vars(request), _window=window)
+    if window.draft.frame.marks_cache:
+        system = list(filter(None, [request.system_message]))
+        given = [*system, *request.messages]
+        messages, options = with_marks(given, request.tools, request.model_settings, request.model)
+        vars(watched).update(messages=messages[len(system) :], model_settings=options)
+        vars(watched).update(system_message=messages[0] if system else None)
+    return watched
 
 
 class _WatchedRequest(ModelRequest[Any]):
-    _check: Check
+    _window: Window
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         changed = super().override(**overrides)
-        if (check := getattr(self, "_check", None)) is not None:
-            object.__setattr__(changed, "_check", check)
-            check(changed)
-        return changed
+        if (window := getattr(self, "_window", None)) is None:
+            return changed
+        refuse_server_state(changed.model, changed.model_settings)
+        frame = window.draft.frame
+        counter, schemas = frame.counter, _schemas(changed)
+        messages = without_our_marks([*filter(None, [changed.system_message]), *changed.messages])
+        tokens = REPLY_PRIMING + sum(map(counter.message, messages)) + counter.schemas(schemas)
+        if tokens > (limit := min(frame.limit, input_limit(changed.model) or frame.limit)):
+            raise OutgrownError(tokens, limit)
+        return _watched(changed, window)

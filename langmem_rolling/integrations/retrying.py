@@ -14,8 +14,10 @@ from langmem_rolling._internal.flow import Call, Flow, call
 from langmem_rolling.archive.placing import Origin
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.graph import Graph
-from langmem_rolling.messages.providers.limits import Calibration, prompt_tokens, unwrapped
+from langmem_rolling.messages.providers.caching import style_of
+from langmem_rolling.messages.providers.limits import Calibration, name_of, prompt_tokens, unwrapped
 from langmem_rolling.messages.providers.refusals import (
+    is_about_caching,
     is_overflow,
     is_stale_thinking,
     is_too_many_bytes,
@@ -38,9 +40,11 @@ _REFITS = 12
 class OutgrownError(GraphBubbleUp):
     """Carries a request's size up to us. Retry and fallback middleware let its kind pass."""
 
-    def __init__(self, tokens: int) -> None:
-        super().__init__(tokens)
+    def __init__(self, tokens: int, limit: int) -> None:
+        super().__init__(tokens, limit)
         self.tokens = tokens
+        self.limit = limit
+        """That of the model which the request is now for."""
 
 
 class Accepted(NamedTuple, Generic[T]):
@@ -63,7 +67,10 @@ def send(
     limit = limit_for(core, turn.model)
     key, calibration = _calibration(core, turn)
     turn = replace(
-        turn, limit=calibration.lowered(limit), attachment_bytes=calibration.attachment_bytes
+        turn,
+        limit=calibration.lowered(limit),
+        attachment_bytes=calibration.attachment_bytes,
+        marks_cache=turn.marks_cache and calibration.takes_marks,
     )
     refusals: list[Exception] = []
     for _ in range(_SHRINKS + _REFITS):
@@ -81,7 +88,9 @@ def send(
             response = yield from call(sending(window))
             break
         except OutgrownError as grown:
-            turn = replace(turn, reserved=turn.reserved + grown.tokens - window.tokens)
+            turn = replace(turn, reserved=turn.reserved + max(0, grown.tokens - window.tokens))
+            if grown.limit < window.draft.frame.limit:
+                turn = replace(turn, limit=grown.limit, larger_limit=max(turn.larger_limit, limit))
         except Exception as error:
             is_last = len(refusals) == _SHRINKS
             if is_last or not (again := _after_refusal(error, window, turn, calibration)):
@@ -108,15 +117,8 @@ def send(
 
 def _calibration(core: Core, turn: Turn) -> tuple[tuple[object, ...], Calibration]:
     model = unwrapped(turn.model)
-    name = str(getattr(model, "model_name", None) or getattr(model, "model", ""))
-    key = type(model), name, turn.caller.thread_id or turn.caller.user_id
-    known = core.calibrations.get(key)
-    if known is None and getattr(model, "use_previous_response_id", False):
-        logger.warning(
-            "The model has use_previous_response_id=True, so the provider keeps the whole "
-            "conversation and max_tokens can't hold. Turn it off."
-        )
-    return key, known or Calibration()
+    key = type(model), name_of(model), turn.caller.thread_id or turn.caller.user_id
+    return key, core.calibrations.get(key) or Calibration()
 
 
 def _after_refusal(
@@ -127,6 +129,9 @@ def _after_refusal(
         logger.warning("The model refused its earlier thinking. Trying without it.")
         return replace(turn, keeps_thinking=False), calibration
     if not is_overflow(error):
+        if turn.marks_cache and style_of(turn.model) and is_about_caching(error):
+            logger.warning("The model refused our cache marks. Trying without them.")
+            return replace(turn, marks_cache=False), replace(calibration, takes_marks=False)
         return None
     size = bytes_of(window.slots)
     if is_too_many_bytes(error) and size > _BYTES_A_TOKEN * window.tokens:

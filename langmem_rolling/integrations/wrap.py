@@ -18,6 +18,7 @@ from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import running_caller
 from langmem_rolling.integrations.retrying import Accepted, send
 from langmem_rolling.integrations.runnable import messages_in
+from langmem_rolling.messages.providers.caching import with_marks
 from langmem_rolling.messages.providers.limits import bound_options, unwrapped
 from langmem_rolling.messages.providers.models import resolve_model
 from langmem_rolling.messages.providers.thinking import thinking_of
@@ -83,8 +84,9 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
 
     def _invoke(self, given: Any, config: RunnableConfig | None, kwargs: Any) -> Flow[Any]:
         def sending(window: Window) -> Call[Any]:
+            messages, options = self._marked(window, kwargs)
             forms = self.model.invoke, self.model.ainvoke
-            return Call(*(partial(form, window.messages, config, **kwargs) for form in forms))  # type: ignore[arg-type]
+            return Call(*(partial(form, messages, config, **options) for form in forms))  # type: ignore[arg-type]
 
         asked, accepted = yield from self._send(given, config, kwargs, sending)
         accepted.learn_from(reply := _reply_in(accepted.response))
@@ -97,11 +99,13 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
         """A provider refuses a window before the first chunk, so that one is fetched here."""
 
         def start(window: Window) -> object:
-            stream = iter(self.model.stream(window.messages, config, **kwargs))
+            messages, options = self._marked(window, kwargs)
+            stream = iter(self.model.stream(messages, config, **options))
             return [chunk for chunk in [next(stream, None)] if chunk is not None], stream
 
         async def astart(window: Window) -> object:
-            stream = aiter(self.model.astream(window.messages, config, **kwargs))
+            messages, options = self._marked(window, kwargs)
+            stream = aiter(self.model.astream(messages, config, **options))
             return [chunk for chunk in [await anext(stream, None)] if chunk is not None], stream
 
         return self._send(
@@ -140,8 +144,16 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
             system=self._system,
             schemas=[*(options.get("tools") or ()), *formats],
         )
-        turn = replace(asked.turn, model=self.model)
+        turn = asked.for_model(self.model, kwargs)
         return asked, (yield from send(self._core, self._graph, turn, sending, config["callbacks"]))
+
+    def _marked(
+        self, window: Window, options: dict[str, Any]
+    ) -> tuple[list[BaseMessage], dict[str, Any]]:
+        frame = window.draft.frame
+        if not frame.marks_cache:
+            return window.messages, options
+        return with_marks(window.messages, frame.schemas, options, self.model)
 
     def _method(self, name: str) -> Callable[..., Runnable[Any, Any]]:
         method: Callable[..., Runnable[Any, Any]] | None = getattr(self.model, name, None)

@@ -45,11 +45,19 @@ def is_ours(message: BaseMessage) -> bool:
         return True
     # A round trip through a provider's format drops marks. Users can't write system messages.
     content = message.content
-    return (
-        message.type == "system"
-        and isinstance(content, str)
-        and (content.startswith(MEMORY_OPENING))
-    )
+    if not (isinstance(content, str) and content.startswith(MEMORY_OPENING)):
+        return False
+    return message.type == "system" or is_sealed(content)
+
+
+def sealed(text: str) -> str:
+    """Return a text of ours with a checksum, by which it is known in the user's role, unmarked."""
+    return f"{text}\n#{hash_text(text) % 16**6:06x}"
+
+
+def is_sealed(text: str) -> bool:
+    """Tell whether a text is `sealed`, or is what an erasure has left of such a text."""
+    return text in (sealed(text.rpartition("\n")[0]), f"{MEMORY_OPENING}</memory>")
 
 
 def standing_for(altered: M, digest: int) -> M:

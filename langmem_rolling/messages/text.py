@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 
-from langmem_rolling.messages.providers import blocks, calls
+from langmem_rolling.messages.providers import blocks, calls, media
 from langmem_rolling.messages.providers.opaque import readable, without_base64
 
 FENCES = (
@@ -19,6 +20,7 @@ FENCES = (
     "known",
     "working_notes",
     "background",
+    "diary",
 )
 """The tags that we put around data in a prompt."""
 
@@ -31,7 +33,24 @@ _OWN_ARGUMENTS = {
 OWN_TOOLS = tuple(_OWN_ARGUMENTS)
 """The tools whose results only repeat what the memory holds. `tools()` may prefix the names."""
 
-_FENCE = re.compile(rf"<(?=\s{{0,20}}/?\s{{0,20}}(?:{'|'.join(FENCES)})\b)", re.IGNORECASE)
+_GAP = r"[\s\x00\u00ad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]*+"
+_OPENERS = "<＜﹤"
+_LONGEST_TAG = 1_000
+
+
+def _tags(names: Iterable[str]) -> str:
+    """Return a pattern for the `<` of these tags, however they are spaced."""
+    spelt = "|".join(_GAP.join(name) for name in names)
+    return rf"[{_OPENERS}](?=(?:{_GAP}[/\\／])*+{_GAP}(?:{spelt})(?![\w-]))"
+
+
+_FENCE = re.compile(_tags(FENCES), re.IGNORECASE)
+# The others stand only inside these or in other prompts, and `<summary>` is common in code.
+_OUR_VOICE = re.compile(
+    _tags(("memory", "facts", "recalled", "note", "working_notes", "diary"))
+    + r"|\[(?=\s*+Today\s++is\s++\w+day\s++\d{4}-)",
+    re.IGNORECASE,
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = {
     **dict.fromkeys(("human", "user", "HumanMessageChunk"), "user"),
@@ -89,15 +108,21 @@ def _joined(content: str | list[Any]) -> str:
 
 
 def block_text(block: object) -> str:
-    """Return one content block as text. Reasoning and tool calls give none."""
+    """Return one content block as text. Reasoning, calls and providers' summaries give none."""
     if isinstance(block, str):
         return block
     kind, fields = blocks.kind_of(block), blocks.unwrapped(block)
-    if kind in blocks.REASONING or kind in blocks.CALLS or kind == "cachePoint":
+    if (
+        kind in blocks.REASONING
+        or kind in blocks.CALLS
+        or kind in ("cachePoint", blocks.COMPACTION)
+    ):
         return ""
     if (text := blocks.document_text(fields)) is not None:
         return text
     if kind in blocks.MEDIA:
+        if (text := media.file_text(fields)) is not None:
+            return f"[file]\n{text}"
         about = fields.get("revised_prompt")
         return f"[{blocks.MEDIA[kind]}: {about}]" if about else f"[{blocks.MEDIA[kind]}]"
     if kind in blocks.RESULTS:
@@ -150,6 +175,29 @@ def encodable(text: str) -> str:
 def escape(text: str) -> str:
     """Return text that can neither open nor close one of our fences."""
     return _FENCE.sub("&lt;", encodable(text))
+
+
+def without_forged_notes(content: str | list[Any]) -> str | list[Any]:
+    """Return what a user sent, such that no part of it reads as ours or as the application's."""
+
+    def escaped(text: str) -> str:
+        return _OUR_VOICE.sub(lambda found: "&#91;" if found[0] == "[" else "&lt;", text)
+
+    if isinstance(content, str):
+        return (
+            escaped(content)
+            if "<" in content or "[" in content or not content.isascii()
+            else content
+        )
+    result, following = [], ""
+    for block in reversed(content):
+        if isinstance(text := block if isinstance(block, str) else block.get("text"), str):
+            # A tag may begin in one block and end in the next.
+            said = escaped(text + following).removesuffix(following)
+            following = (said + following).lstrip()[:_LONGEST_TAG]
+            block = said if isinstance(block, str) else {**block, "text": said}
+        result.append(block)
+    return result[::-1]
 
 
 def fence(tag: str, text: str) -> str:

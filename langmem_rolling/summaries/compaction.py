@@ -1,6 +1,6 @@
 """One compaction: summarise the stretch that leaves the window, repair, merge, and store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -19,7 +19,13 @@ from langmem_rolling.summaries.extractive import extract
 from langmem_rolling.summaries.prompt import Brief
 from langmem_rolling.summaries.summariser import Length, Summariser
 from langmem_rolling.summaries.tiling import next_merge, tile
-from langmem_rolling.summaries.transcript import is_tool_work, spoken, transcript, whole_steps
+from langmem_rolling.summaries.transcript import (
+    is_tool_work,
+    message_to_summarise,
+    spoken,
+    transcript,
+    whole_steps,
+)
 
 _REPAIRS_AT_ONCE = 8
 _MOST_ATTEMPTS = 3
@@ -98,7 +104,10 @@ class Compaction:
         said = [_without_prompt(group) for group in groups]
         texts = yield from self._summariser.summarise(
             [
-                (self._lines(g), self._brief(g[0].position if g else 0, [r.message for r in g]))
+                (
+                    self._lines(g),
+                    self._brief(g[0].position if g else 0, map(message_to_summarise, g)),
+                )
                 for g in said
             ]
         )
@@ -120,7 +129,7 @@ class Compaction:
             if sum(summariser.count(line) + 1 for line in lines) <= summariser.room - 16:
                 return lines
 
-    def _brief(self, start: int, said: Sequence[BaseMessage], merging: bool = False) -> Brief:
+    def _brief(self, start: int, said: Iterable[BaseMessage], merging: bool = False) -> Brief:
         # A stand-in quotes its stretch, which may be the very text that the model refuses.
         earlier = [t.text for t in self._tiles if t.stop <= start and t.text and not t.extractive]
         gist = "\n".join(earlier)

@@ -1,7 +1,7 @@
 """What the summariser is asked, and how its answer is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
@@ -54,7 +54,7 @@ class Brief(NamedTuple):
     """What the summaries say of the conversation before the text."""
     is_tool_work: bool = False
     merging: bool = False
-    messages: Sequence[BaseMessage] = ()
+    messages: Iterable[BaseMessage] = ()
     """What the text was made of. A summariser that takes no prompt is given these alone."""
 
 

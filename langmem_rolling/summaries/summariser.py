@@ -24,7 +24,7 @@ from langmem_rolling.window.tokens import Counter
 
 logger = logging.getLogger(__name__)
 
-_CALLS_AT_ONCE = 8
+_CALLS_AT_ONCE = 16
 _LEAST_ROOM = 200
 _MOST_BACKGROUND, _OF_A_CHAT = 1_200, 250
 """A chat's stretch can be read alone, and needs little background. Tool work can't."""
@@ -32,6 +32,8 @@ _LONGEST_RESULT, _LONGEST_REPLY = 160, 500
 _CUT_NOTE = 12
 # A model that could read far more would still have to squeeze it into one short summary.
 _MOST_WINDOWS_A_PIECE = 4
+# A large window is summarised in pieces side by side, which is quicker and keeps more.
+_USUAL_PIECE, _PIECES = 32_000, 12
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Summariser:
         self.available = writer.model is not None
         # With no profile to go by, the model is taken to read what the agent's model reads.
         reads = min(input_limit(model) or limit, _MOST_WINDOWS_A_PIECE * limit)
+        reads = min(reads, max(_USUAL_PIECE, limit // _PIECES))
         self._target = min(length.target, max(reads // 8, 20))
         self.longest_result = max(_LONGEST_RESULT, reads // 32)
         self.longest_reply = max(_LONGEST_REPLY, limit // 16)
@@ -137,7 +140,7 @@ class Summariser:
     def _prompt(self, text: str, brief: Brief) -> list[BaseMessage]:
         """The background takes the room that the text leaves, so it never costs a second call."""
         if not self._is_prompted:
-            return [message.model_copy() for message in brief.messages]
+            return list(brief.messages)
         left = self._least_background + max(0, self.room - self.count(text))
         left = min(left, self._most_background)
         request = self._within(brief.request, left * 2 // 3 if brief.gist else left)

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import tzinfo
+from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from langchain_core.messages import BaseMessage
+
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import (
     content_text,
     escape,
-    full_text,
+    own_words,
     role_of,
     to_json,
     tool_calls_of,
 )
 from langmem_rolling.storage.messages import Record
+from langmem_rolling.window.provider_summaries import without_compactions
 
 T = TypeVar("T")
 Count = Callable[[str], int]
@@ -28,17 +33,34 @@ def transcript(
     """Return a line for each message. `clip` shortens tool steps, and `clip_reply` answers."""
     lines = []
     for record in records:
-        message, text = record.message, full_text(record.message)
+        message, hide = record.message, partial(without_secrets, ref=record.ref)
+        text = "" if tool_calls_of(message) else hide(content_text(message))
         speaker = role_of(message) + (f" ({message.name})" if message.name else "")
         if calls := tool_calls_of(message):
             made = [f"{call['name']}({to_json(call['args'])})" for call in calls]
-            text = "\n".join(map(clip, filter(None, [content_text(message), *made])))
+            text = "\n".join(clip(hide(part)) for part in [content_text(message), *made] if part)
         elif role_of(message) == "tool":
             text = clip(text)
         elif role_of(message) == "assistant":
             text = clip_reply(text)
         lines.append((record, escape(f"{speaker}: {text}")))
     return dated(lines, "\n", zone)
+
+
+def message_to_summarise(record: Record) -> BaseMessage:
+    """Return a message for a summariser that takes messages, with a pointer for each secret."""
+    message = without_compactions(record.message)
+
+    def hidden(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: hidden(item, f"{name}: ") for name, item in value.items()}
+        if isinstance(value, list):
+            return [hidden(item, key) for item in value]
+        # A value is known for a secret by its key.
+        return without_secrets(key + value, record.ref)[len(key) :] if type(value) is str else value
+
+    fields = {name: vars(message).get(name) for name in ("content", "tool_calls")}
+    return message.model_copy(update={name: hidden(old) for name, old in fields.items() if old})
 
 
 def is_tool_work(records: Iterable[Record]) -> bool:
@@ -62,11 +84,12 @@ def spoken(records: Iterable[Record]) -> list[tuple[str, str]]:
     for record in records:
         message, role = record.message, role_of(record.message)
         tools |= {call["id"]: call["name"] for call in tool_calls_of(message)}
-        text = content_text(message)
         if role == "tool":
             name = tools.get(getattr(message, "tool_call_id", None)) or message.name or "tool"
-            text = f"{name}: {text}"
-        elif role == "user" and message.name:
+            lines.append((role, f"{name}:"))
+            continue
+        text = without_secrets(own_words(message), record.ref)
+        if role == "user" and message.name:
             role = f"user ({message.name})"
         lines.append((role, text))
     return lines

@@ -10,7 +10,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from langmem_rolling.messages.text import content_text, is_own_call, role_of, tool_calls_of
+from langmem_rolling.messages.secrets import without_secrets
+from langmem_rolling.messages.text import (
+    content_text,
+    is_own_call,
+    own_words,
+    role_of,
+    to_json,
+    tool_calls_of,
+)
 from langmem_rolling.storage.messages import REF_PREFIX, Record
 from langmem_rolling.summaries.values import Value, in_data, in_speech
 
@@ -79,13 +87,14 @@ def sources_in(records: Iterable[Record]) -> Iterator[Source]:
             name = call.get("name") or message.name or ""
             # Our own tools only quote the memory, and what they quote may be erased.
             if not is_own_call(name, call.get("args")):
-                text = content_text(message)
+                text = without_secrets(content_text(message))
                 failed = getattr(message, "status", None) == "error" or _tells_of_failure(text)
                 name = name if _TOOL_NAME.fullmatch(name) else "tool"
-                arguments = [_plain(value) for value in in_data(call.get("args"))]
+                given = without_secrets(to_json(call.get("args")))
+                arguments = [_plain(value) for value in in_data(given)]
                 values, opening = in_data(text), _opening(call.get("args"))
                 yield Source(record.id, record.position, name, values, arguments, failed, opening)
-        elif role in _SPEAKERS and (values := in_speech(content_text(message))):
+        elif role in _SPEAKERS and (values := in_speech(without_secrets(own_words(message)))):
             yield Source(record.id, record.position, role, values)
 
 

@@ -8,13 +8,15 @@ from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.identity.ownership import find_thread
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text
 from langmem_rolling.storage import leases, summaries
 from langmem_rolling.summaries.compaction import Compaction
 from langmem_rolling.summaries.prompt import Brief
 from langmem_rolling.summaries.summariser import Length, Summariser
 from langmem_rolling.thread import working_notes
-from langmem_rolling.thread.turn import Turn
+from langmem_rolling.thread.smaller_model import compacted_for_one_call, recent_limit
+from langmem_rolling.thread.turn import Turn, limit_for
 from langmem_rolling.thread.windows import open_window
 from langmem_rolling.window import boundary
 from langmem_rolling.window.boundary import Boundaries
@@ -34,6 +36,12 @@ def compact(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
     """Make room in a window. While it still fits, its summary may be written in the background."""
     if opened.draft.lacks_notes and not opened.draft.lacks_summary:
         opened = working_notes.rewrite(opened, flush=False)
+    usual = _usual_limit(core, turn, opened)
+    if usual > opened.draft.budget.limit and turn.purpose != "model call":
+        frame = replace(opened.draft.frame, limit=usual)
+        opened = replace(opened, draft=replace(opened.draft, frame=frame))
+    elif usual > opened.draft.budget.limit and opened.draft.tokens <= usual:
+        return replace(opened, draft=compacted_for_one_call(opened.draft))
     job, limit = ("compact", opened.thread.id), opened.draft.budget.limit
     if opened.draft.in_background and _needs_summary(opened.draft):
         if opened.draft.tokens <= limit:
@@ -57,6 +65,13 @@ def compact_thread(core: Core, caller: Caller) -> Flow[None]:
     opened = yield from open_window(core, turn)
     frame = replace(opened.draft.frame, is_forced=True)
     yield from _compact_alone(core, turn, replace(opened, draft=replace(opened.draft, frame=frame)))
+
+
+def _usual_limit(core: Core, turn: Turn, opened: OpenWindow) -> int:
+    """Return the limit of a larger model that also reads this thread, or else 0."""
+    with opened.database.read() as session:
+        recent = recent_limit(session, opened.thread, core.settings)
+    return max(turn.larger_limit, recent if recent > limit_for(core, turn.model) else 0)
 
 
 def _planned(draft: Draft) -> Boundaries:
@@ -121,12 +136,12 @@ def _summarise(core: Core, opened: OpenWindow, stop: int) -> Flow[tuple[bool, bo
     """Summarise up to a position. Return whether that was stored, and whether the model is up."""
     draft, counter = opened.draft, opened.draft.frame.counter
     budget, contents = draft.budget, draft.contents
-    share = budget.notes - (budget.facts if draft.facts else 0)
+    share = int(draft.share_in_use * (budget.notes - (budget.facts if draft.facts else 0)))
     length = Length.within(max(share - _FRAMING, share // 2, 1))
     share = max(share - draft.working_share, share // 3)
     length = length.at_most(max(share - _FRAMING, share // 2, 1))
     request = content_text(contents.request.message) if contents.request else ""
-    brief = Brief(request, is_tool_work=draft.has_tool_steps)
+    brief = Brief(without_secrets(request), is_tool_work=draft.has_tool_steps)
     summariser = Summariser(core.writer, core.counter, core.settings, budget.limit, length, brief)
     shown, now = contents.summaries, core.settings.now()
     compaction = Compaction(

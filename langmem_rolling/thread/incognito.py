@@ -46,6 +46,7 @@ class Borrowed:
                 contents,
                 summaries=[*stored.summaries, *contents.summaries],
                 working=contents.working._replace(text=working),
+                borrows_tool_work=stored.working.cleared > 0,
             )
         return Draft(replace(draft.frame, reserved=reserved, is_dated=True), contents, self.facts)
 

@@ -1,6 +1,6 @@
 """One thread for the length of one run. The checkpointer and every other way in ask this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -28,11 +28,12 @@ from langmem_rolling.archive.writing import ADDITION
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.messages.identity import is_said, key_of
 from langmem_rolling.messages.parse import conversation_in
+from langmem_rolling.messages.providers.limits import refuse_server_state
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.thread import incognito
 from langmem_rolling.thread.conversation import MESSAGES, Kind, place_of
 from langmem_rolling.thread.storing import archive
-from langmem_rolling.thread.turn import WHOLE, Turn
+from langmem_rolling.thread.turn import WHOLE, Turn, limit_for
 from langmem_rolling.window.changes import changes_between
 
 
@@ -52,6 +53,8 @@ class OpenThread:
     """The ids of what its state must lose: a refused user's messages, and an erased thread's."""
     has_windows: bool = False
     """Whether its model calls are given windows, so that its state needn't serve as one."""
+    unanswered: list[object] = field(default_factory=list)
+    """The models that were asked since one last answered. Any after the first is a fallback."""
 
     def turn(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Turn:
         """Return the turn that archives the conversation as it now stands."""
@@ -153,9 +156,20 @@ class ModelCall(NamedTuple):
     is_in_state: bool
     """Whether a graph's state holds the conversation, and so decides what becomes of the reply."""
 
+    def for_model(self, model: object, options: Mapping[str, Any]) -> Turn:
+        """Return the turn for the model that is about to be asked, with these options."""
+        refuse_server_state(model, options)
+        core, asked = self.thread.core, self.thread.unanswered
+        larger = max((limit_for(core, other) for other in asked if other is not model), default=0)
+        asked.append(model)
+        # Nothing follows an aside, so writing it to a cache would only cost.
+        marks_cache = not self.turn.caller.is_aside
+        return replace(self.turn, model=model, larger_limit=larger, marks_cache=marks_cache)
+
     def keep(self, replies: Sequence[BaseMessage]) -> Flow[None]:
         """Archive what the model wrote, unless a state will say what to archive."""
         caller = self.turn.caller
+        self.thread.unanswered.clear()
         if caller.mode != "on":
             marks.mark(None if caller.is_aside else caller.thread_id, replies)
         elif not self.is_in_state:

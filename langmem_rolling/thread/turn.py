@@ -33,6 +33,9 @@ class Turn:
     model: object = None
     """The model that will read the window, where it is known."""
     limit: int | None = None
+    larger_limit: int = 0
+    """The limit of the model that this call was first meant for, if it has fallen back."""
+    marks_cache: bool = False
     reserved: int = 0
     """Tokens that will be added to the window after it is made."""
     attachment_bytes: int | None = None

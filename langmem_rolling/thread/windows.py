@@ -35,7 +35,8 @@ def open_window(core: Core, turn: Turn) -> Flow[OpenWindow]:
         schemas=turn.schemas,
         reserved=turn.reserved,
         attachment_bytes=turn.attachment_bytes,
-        keeps_forms=turn.model is None,
+        reader=turn.model,
+        marks_cache=turn.marks_cache,
         purpose=turn.purpose,
         timezone=turn.caller.timezone,
     )

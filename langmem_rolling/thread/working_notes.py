@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from langmem_rolling.errors import WindowTooSmallError
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, full_text
 from langmem_rolling.storage import messages, summaries, threads
 from langmem_rolling.storage import working_notes as stored
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.summaries import working_notes
-from langmem_rolling.window.clearing import results_by_tool
+from langmem_rolling.window.clearing import results_by_call
 from langmem_rolling.window.draft import Draft, step_around
 from langmem_rolling.window.fit import Window, room_for_notes
 from langmem_rolling.window.notes import Notes
@@ -18,7 +19,7 @@ from langmem_rolling.window.steps import Slot, arrange
 
 _MOST_MESSAGES = 1_000
 """How far back a thread is read when its notes are made from nothing."""
-# The fence and the line that opens the notes.
+# The fences and the lines around the notes.
 _FRAMING = 25
 
 
@@ -37,13 +38,18 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
                 for r in step_around(session, thread, unread[0])
                 if r.position <= unread[0].position
             ]
-        kept = _kept_results(session, draft, old)
+        kept, stop = _kept_results(session, draft, old), summaries.covered(draft.contents.summaries)
+        # So `cleared` also tells whether the summaries have read any tool's result.
+        if (
+            not old.cleared
+            and messages.nearest(session, thread, ("tool",), stop - 1, back=True) is not None
+        ):
+            cleared = max(cleared, stop)
     found = (source for source in working_notes.sources_in(unread) if source.position >= start)
     sources = [*known, *found]
-    notes = stored.WorkingNotes(
-        summaries.covered(draft.contents.summaries), thread.length, max(cleared, old.cleared), kept
-    )
-    notes = notes._replace(text=_written(draft, notes, sources))
+    notes = stored.WorkingNotes(stop, thread.length, max(cleared, old.cleared), kept)
+    # Sources that an earlier release stored may hold secrets.
+    notes = notes._replace(text=without_secrets(_written(draft, notes, sources)))
     packed = working_notes.dump(sources)
     with opened.database.write(flush=flush) as session:
         current = threads.locked(session, thread)
@@ -103,11 +109,11 @@ def _kept_results(session: Session, draft: Draft, old: stored.WorkingNotes) -> t
     thread, latest = draft.contents.thread, dict(draft.kept_results)
     stop = summaries.covered(draft.contents.summaries)
     for tool in draft.frame.settings.keep_tools:
-        if latest.get(tool, -1) < stop:
+        if isinstance(tool, str) and latest.get(tool, -1) < stop:
             for at in stored.possible_results(session, thread, tool, old.covered, stop):
                 for result in messages.branch(session, thread, at, at + 1):
                     step = arrange(step_around(session, thread, result), lambda _: 0)
-                    if (tool, at) in results_by_tool(step):
+                    if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
                         latest[tool] = at
                 if latest.get(tool) == at:
                     break

@@ -88,12 +88,21 @@ def _lightened(slot: Slot, excess: int | None, frame: Frame) -> Slot:
     return slot.showing(lighter, frame.counter.message)
 
 
-def warn_of_unseen(given: Step, shown: Step) -> None:
-    """Log that the newest step lost attachments, which the model has then never seen."""
+def log_what_is_unseen(given: Step, shown: Step) -> None:
+    """Log that the newest step was cut, since the model has then never seen all of it."""
     before, after = (sum(len(attachments_of(s.message)) for s in step) for step in (given, shown))
     if before > after:
         logger.warning(
             "%d of the newest message's attachments don't fit in the window. The model is told "
             "so, and they are still in the archive. Raise max_tokens, or send smaller ones.",
             before - after,
+        )
+    elif (left := size_of([shown])) < size_of([given]):
+        # An agent's big results are routine, and it can read on.
+        logger.log(
+            logging.WARNING if is_user_step(given) else logging.INFO,
+            "The newest message was cut from %d to %d tokens, to its ends and the passages that "
+            "match the request. The archive has all of it. Raise max_tokens to send more.",
+            size_of([given]),
+            left,
         )

@@ -37,12 +37,13 @@ def after_compaction(draft: Draft) -> Boundaries:
     excess = draft.tokens - draft.budget.limit
     if not recent:
         return now
-    start = _last_steps(recent, keep_last)
+    start = _last_steps(recent, keep_last, draft.keep_tokens)
     if not (draft.frame.clears and any(len(step) > 1 for step in recent)):
         return now._replace(summarised=_summarised(draft, recent, start, excess) or now.summarised)
 
     frame, used = draft.frame, draft.free_room + excess
-    room = min(draft.free_room, used / COMPRESS_AT) if frame.is_forced else draft.free_room
+    room = draft.free_room * draft.share_in_use
+    room = min(room, used / COMPRESS_AT) if frame.is_forced else room
     whole = [step for step in draft.whole_steps if position_of(step) >= now.summarised]
     kept = draft.kept_results.values()
     small = clear_before(
@@ -79,12 +80,13 @@ def after_compaction(draft: Draft) -> Boundaries:
     return now._replace(cleared=cleared) if is_worthwhile else now
 
 
-def _last_steps(steps: Sequence[Step], messages: int) -> int:
-    """Return where the steps begin that hold the last so many messages."""
-    start, kept = len(steps), 0
-    while start and kept < messages:
+def _last_steps(steps: Sequence[Step], messages: int, tokens: int) -> int:
+    """Return where the last so many messages begin, or more steps if `tokens` hold them."""
+    start = len(steps)
+    while start and (messages > 0 or size_of([steps[start - 1]]) <= tokens):
         start -= 1
-        kept += sum(slot.record is not None for slot in steps[start])
+        messages -= sum(slot.record is not None for slot in steps[start])
+        tokens -= size_of([steps[start]])
     return start
 
 
@@ -108,7 +110,8 @@ def _summarised(
     budget = draft.budget
     # A short turn stays whole. Of a long tool loop, only the request and the newest steps do.
     opening = _opening(recent, start)
-    short = (min(budget.room, size_of(recent)) if draft.frame.is_forced else budget.room) // 4
+    in_use = size_of(recent) if draft.frame.is_forced else budget.room * draft.share_in_use
+    short = min(budget.room, in_use) // 4
     if widen and opening is not None and size_of(recent[opening + 1 : start]) <= short:
         start = opening
 
@@ -127,7 +130,7 @@ def _summarised(
         if at != opening and not draft.must_stay(step)
     )
     urgent = draft.frame.is_forced or (excess > 0 and (crowded or freed >= excess))
-    if freed < (1 if urgent else _WORTHWHILE * draft.free_room):
+    if freed < (1 if urgent else _WORTHWHILE * draft.free_room * draft.share_in_use):
         return None
     # A result that has no call is a step of its own, but may stand among another step's results.
     return min(position_of(step) for step in recent[start:])

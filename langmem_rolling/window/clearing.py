@@ -3,16 +3,20 @@
 This runs for every cleared message of every window, so it goes by characters and counts nothing.
 """
 
+import logging
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling.messages.providers.opaque import without_base64
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, to_json, tool_calls_of
-from langmem_rolling.window.steps import Slot, Step, is_pinned_step, with_calls
+from langmem_rolling.window.steps import Slot, Step, is_pinned_step, is_user_step, with_calls
 from langmem_rolling.window.tokens import Counter
+
+logger = logging.getLogger(__name__)
 
 # In tokens: a smaller message would gain too little from losing its text.
 _SMALL_RESULT, _SMALL_CALL = 80, 200
@@ -20,6 +24,8 @@ _SMALL_RESULT, _SMALL_CALL = 80, 200
 _LINE, _HEAD, _LONG_TEXT, _LONG_STRUCTURE = 60, 160, 400, 800
 _SCANNED = 2_000
 """Enough of a text to tell whether its head is base64."""
+_LONGEST_SECRET = 120
+"""Enough beyond an excerpt to recognise a secret that its edge goes through."""
 _LAST_WORD = re.compile(r"[\w./@-]+\Z", re.ASCII)
 
 
@@ -64,15 +70,41 @@ def holds_any(step: Step, positions: Collection[int]) -> bool:
     return any(slot.record and slot.record.position in positions for slot in step)
 
 
-def results_by_tool(steps: Iterable[Step]) -> Iterator[tuple[str, int]]:
-    """Yield each call's tool with the position of its result, oldest first."""
+def results_by_call(steps: Iterable[Step]) -> Iterator[tuple[dict[str, Any], Slot, int]]:
+    """Yield each call with its result and that result's position, oldest first."""
     for reply, *results in steps:
-        if results:
-            names = {call["id"]: call["name"] for call in tool_calls_of(reply.message)}
-            for slot in results:
-                if slot.record:
-                    call_id = getattr(slot.message, "tool_call_id", None)
-                    yield names.get(call_id) or "", slot.record.position
+        calls = {call["id"]: call for call in tool_calls_of(reply.message)} if results else {}
+        for slot in results:
+            if slot.record and (call := calls.get(getattr(slot.message, "tool_call_id", None))):
+                yield call, slot, slot.record.position
+
+
+def kept_results(
+    steps: Sequence[Step], keep_tools: Collection[Any], room: int
+) -> dict[object, int]:
+    """Return the position of each named tool's latest result, and of those that functions choose.
+
+    The functions choose among this turn's calls, newest first, as far as `room` goes.
+    """
+    request = next((position_of(step) for step in reversed(steps) if is_user_step(step)), -1)
+    choosers = [tool for tool in keep_tools if callable(tool)]
+    kept: dict[object, int] = {}
+    for call, slot, position in reversed(list(results_by_call(steps))):
+        key = call["name"]
+        if key in keep_tools:
+            kept.setdefault(key, position)
+        elif position > request and slot.size <= room and _is_chosen(call, choosers):
+            is_latest = kept.setdefault((key, to_json(call["args"])), position) == position
+            room -= slot.size * is_latest
+    return kept
+
+
+def _is_chosen(call: dict[str, Any], choosers: Sequence[Callable[[Any], object]]) -> bool:
+    try:
+        return isinstance(call["args"], dict) and any(choose(call) for choose in choosers)
+    except Exception as error:
+        logger.warning("A function in keep_tools raised %s for %s.", type(error), call["name"])
+        return False
 
 
 def _shortened_reply(reply: BaseMessage, where: str) -> BaseMessage:
@@ -95,7 +127,7 @@ def _shortened_remark(text: str, where: str) -> str:
     """What a model says before a call ends with what it has decided."""
     if len(text) <= 2 * _LONG_TEXT:
         return text
-    tail = text[-_LONG_TEXT:]
+    tail = without_secrets(text[-_LONG_TEXT - _LONGEST_SECRET :])[-_LONG_TEXT:]
     return f"{_head(text, _HEAD)} [… cleared{where}] {tail.partition(' ')[2] or tail}"
 
 
@@ -115,5 +147,5 @@ def _shortened_value(value: Any, where: str) -> Any:
 
 def _head(text: str, length: int) -> str:
     """Return a text's start, without a last word that might be half of an identifier."""
-    text = without_base64(text[:_SCANNED])
+    text = without_secrets(without_base64(text[:_SCANNED])[: length + _LONGEST_SECRET])
     return text if len(text) <= length else _LAST_WORD.sub("", text[:length]).rstrip()

@@ -21,10 +21,12 @@ from langmem_rolling.storage.summaries import Summary, covered
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.working_notes import WorkingNotes
 from langmem_rolling.window.changes import NO_CHANGES, Changes
-from langmem_rolling.window.clearing import clear_before, holds_any, results_by_tool
+from langmem_rolling.window.clearing import clear_before, holds_any, kept_results
 from langmem_rolling.window.days import with_days
 from langmem_rolling.window.notes import Notes, without_quotes
 from langmem_rolling.window.own_turn import summarised_part
+from langmem_rolling.window.passages import question_in
+from langmem_rolling.window.provider_summaries import compactions_in, placed
 from langmem_rolling.window.steps import (
     ERASED,
     Slot,
@@ -104,6 +106,8 @@ class Contents:
     listed: frozenset[int] = frozenset()
     """The row ids of the list that the window is for."""
     working: WorkingNotes = working_notes.NONE
+    borrows_tool_work: bool = False
+    """Whether it holds another thread's summaries of tool steps."""
 
     @cached_property
     def kept(self) -> list[Record]:
@@ -198,8 +202,10 @@ class Frame:
     """Whether it shows dates even with no archive to point into."""
     attachment_bytes: int | None = None
     """The most that the provider was found to take."""
-    keeps_forms: bool = True
-    """Whether tool steps stay in the provider's form that they came in, for its own SDK."""
+    reader: object = None
+    """The model that will read the window, where it is known."""
+    marks_cache: bool = False
+    """Whether the window may be given cache marks."""
     is_forced: bool = False
     """Whether to compact as if the window had reached its limit."""
     purpose: Purpose = "model call"
@@ -228,10 +234,37 @@ class Draft:
     @cached_property
     def budget(self) -> Budget:
         frame = self.frame
-        fixed = REPLY_PRIMING + sum(map(frame.counter.message, self.prompt))
-        fixed += frame.reserved
+        fixed = REPLY_PRIMING + sum(map(frame.counter.message, [*self.prompt, *self.lead]))
+        fixed += frame.reserved + frame.counter.loaded_schemas(frame.schemas, self._with_blocks)
         recall = frame.settings.recall_budget(frame.limit)
         return Budget(frame.limit, fixed, frame.counter.schemas(frame.schemas), recall)
+
+    @cached_property
+    def _with_blocks(self) -> list[BaseMessage]:
+        return [r.message for r in self.contents.kept if type(r.message.content) is list]
+
+    @property
+    def has_blocks(self) -> bool:
+        return bool(self._with_blocks)
+
+    @property
+    def has_lost_text(self) -> bool:
+        """Whether anything was erased or revised, which a provider's own memory may still hold."""
+        return bool(self.contents.thread.epoch or self.contents.thread.scope_epoch)
+
+    @cached_property
+    def _shown(self) -> tuple[list[BaseMessage], Sequence[Record]]:
+        frame, thread = self.frame, self.contents.thread
+        records = frame.changes.applied_to(self.contents.kept, thread)
+        if not any(map(compactions_in, self._with_blocks)):
+            return [], records
+        most = 0 if self.has_lost_text else frame.limit // 4
+        return placed(records, frame.reader, frame.counter, most)
+
+    @property
+    def lead(self) -> list[BaseMessage]:
+        """Claude's own summary, which must come before all but the system messages."""
+        return self._shown[0]
 
     @cached_property
     def zone(self) -> tzinfo | None:
@@ -253,13 +286,15 @@ class Draft:
                 else summary
                 for summary in shown
             ]
-        return Notes(facts, shown, role, self.frame.addressable, contents.working.text, self.zone)
+        working, addressable = contents.working, self.frame.addressable
+        has_read_tools = working.cleared > 0 or contents.borrows_tool_work
+        return Notes(facts, shown, role, addressable, working.text, self.zone, has_read_tools)
 
     @cached_property
     def whole_steps(self) -> list[Step]:
         """The steps with nothing cleared."""
         count = self.frame.counter.message
-        shown = self.frame.changes.applied_to(self.contents.kept, self.contents.thread)
+        shown = self._shown[1]
         if not shown and self.contents.thread.length > len(self.contents.prompt):
             return [[Slot(ERASED, count(ERASED), None)]]
         steps = arrange(shown, count)
@@ -284,13 +319,20 @@ class Draft:
         return max(map(len, self.whole_steps), default=0) > 1
 
     @cached_property
-    def kept_results(self) -> dict[str, int]:
-        """The position of the latest result of each of `keep_tools`."""
-        tools = self.frame.settings.keep_tools
-        return {tool: at for tool, at in results_by_tool(self.whole_steps) if tool in tools}
+    def kept_results(self) -> dict[object, int]:
+        """The positions of the results that `keep_tools` holds in the window."""
+        if not self.has_tool_steps:
+            return {}
+        return kept_results(self.whole_steps, self.frame.settings.keep_tools, self.free_room // 3)
+
+    @cached_property
+    def question(self) -> str:
+        """What the user asks, by which a big message is cut."""
+        request = next((step for step in reversed(self.whole_steps) if is_user_step(step)), None)
+        return question_in(request[0].record.message) if request and request[0].record else ""
 
     def must_stay(self, step: Step) -> bool:
-        """Tell whether a step is pinned, or is the latest of one of `keep_tools`."""
+        """Tell whether a step is pinned, or is held by `keep_tools`."""
         return is_pinned_step(step) or holds_any(step, self.kept_results.values())
 
     @cached_property
@@ -325,8 +367,9 @@ class Draft:
     def is_over(self) -> bool:
         """Whether it is time to compress."""
         budget, share = self.budget, COMPRESS_AHEAD_AT if self.in_background else COMPRESS_AT
-        spare = (1 - share) * budget.limit
-        if self.has_tool_steps:
+        chosen = self.frame.settings.compact_at
+        spare = (1 - (chosen or share)) * budget.limit
+        if self.has_tool_steps and not chosen:
             # Else a long prompt or request would leave an agent few steps between compactions.
             spare = (1 - share) * self.free_room
             if not self.in_background and self.frame.purpose == "model call":
@@ -334,6 +377,19 @@ class Draft:
                     spare, max(budget.recall / 2, (1 - _AGENTS_COMPRESS_AT) * self.free_room)
                 )
         return self.frame.is_forced or self.tokens > budget.limit - spare
+
+    @property
+    def share_in_use(self) -> float:
+        """The part of the usual room that a window fills, if `compact_at` makes that less."""
+        return min(1.0, (self.frame.settings.compact_at or 1) / COMPRESS_AT)
+
+    @property
+    def keep_tokens(self) -> int:
+        """How much of the newest a compaction leaves word for word. It must free something too."""
+        frame, room = self.frame, self.free_room
+        if (wanted := frame.settings.keep_tokens) is None:
+            wanted = min((self.tokens if frame.is_forced else frame.limit) // 10, room // 4)
+        return min(wanted, int(room * (frame.settings.compact_at or COMPRESS_AT) * 2 / 3))
 
     @property
     def lacks_summary(self) -> bool:

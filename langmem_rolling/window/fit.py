@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling._internal.cache import cached_property
+from langmem_rolling.messages.providers.caching import followed_by, style_of
 from langmem_rolling.messages.text import content_text, tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
 from langmem_rolling.window.cut import cut
 from langmem_rolling.window.days import after_mark, led_by
 from langmem_rolling.window.draft import Draft
-from langmem_rolling.window.forms import in_providers_forms
+from langmem_rolling.window.forms import in_providers_forms, with_few_marks, without_response_id
 from langmem_rolling.window.notes import Notes
 from langmem_rolling.window.steps import (
     OPENING,
@@ -48,20 +49,27 @@ class Window:
         """Return the draft, cut if need be to fit its limit."""
         steps, notes = fit(draft)
         if steps:
-            attachments.warn_of_unseen(draft.steps[-1], steps[-1])
+            attachments.log_what_is_unseen(draft.steps[-1], steps[-1])
         has_gaps = bool(draft.contents.summaries) or len(steps) < len(draft.steps)
-        steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=draft.frame.keeps_forms)
+        as_given = draft.frame.reader is None
+        steps = in_providers_forms(steps, has_gaps=has_gaps or bool(draft.lead), as_given=as_given)
         slots: list[Slot] = []
         request = None
         for step in steps:
             request = len(slots) if is_user_step(step) else request
             slots += step
+        if draft.has_blocks:
+            slots = with_few_marks(slots, [*draft.prompt, *draft.frame.schemas])
+        if as_given and (has_gaps or draft.contents.working.cleared or draft.has_lost_text):
+            slots = list(map(without_response_id, slots))
         return cls(draft, notes, slots, request)
 
     @cached_property
-    def memory(self) -> BaseMessage | None:
-        """Our message of facts and summaries."""
-        return self.notes.message()
+    def opening(self) -> list[BaseMessage]:
+        """What stands before the slots: the system messages, Claude's summary, and other notes."""
+        notes = self.notes.messages()
+        system = [message for message in notes if message.type == "system"]
+        return [*self.draft.prompt, *system, *self.draft.lead, *notes[len(system) :]]
 
     @cached_property
     def tokens(self) -> int:
@@ -71,8 +79,7 @@ class Window:
 
     @property
     def messages(self) -> list[BaseMessage]:
-        memory = [self.memory] if self.memory else []
-        return [*self.draft.prompt, *memory, *(slot.message for slot in self.slots)]
+        return [*self.opening, *[slot.message for slot in self.slots]]
 
     @property
     def context(self) -> Context:
@@ -89,9 +96,13 @@ class Window:
         if not text or self.request is None:
             return self
         slot, limit = self.slots[self.request], self.draft.budget.limit
-        # With the excerpts last, a small model recites them instead of answering.
-        # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
-        longer = (after_mark if is_marked else led_by)(slot.message, text)
+        frame = self.draft.frame
+        if frame.marks_cache and style_of(frame.reader):
+            longer = followed_by(slot.message, text)
+        else:
+            # With the excerpts last, a small model recites them instead of answering.
+            # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
+            longer = (after_mark if is_marked else led_by)(slot.message, text)
         # Counting takes time, and only near the limit could the exact count matter.
         is_near = self.tokens + 2 * tokens > limit
         count = self.draft.frame.counter.message if is_near else lambda _: slot.size + tokens
@@ -149,7 +160,7 @@ class _Squeeze:
         self._steps, self._must_stay = list(steps), draft.must_stay
         self._budget, self._counter, self._addressable = budget, frame.counter, frame.addressable
         self._request = next((step for step in reversed(steps) if is_user_step(step)), None)
-        self._floor = budget.least_message
+        self._floor, self._question = budget.least_message, draft.question
         self._smallest: dict[int, tuple[Slot, int]] = {}
         self._spare_pins, self._spare_request = True, False
 
@@ -208,7 +219,7 @@ class _Squeeze:
         ]
 
     def _cut(self, slot: Slot, tokens: int) -> Slot:
-        result = cut(slot, tokens, self._counter, self._addressable)
+        result = cut(slot, tokens, self._counter, self._addressable, self._question)
         return result if result.size <= tokens or not tokens else self._cut(slot, 0)
 
     def _leasts(self, step: Step) -> list[int]:

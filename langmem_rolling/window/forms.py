@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langmem_rolling.messages.identity import as_ours
 from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.messages.providers.blocks import kind_of
+from langmem_rolling.messages.providers.caching import MOST_MARKS, count_marks, with_newest_marks
 from langmem_rolling.messages.text import content_text, declared_role, listed_calls, role_of
 from langmem_rolling.window.steps import Slot, Step, is_user_step
 
@@ -30,6 +31,22 @@ def in_providers_forms(steps: list[Step], *, has_gaps: bool, as_given: bool) -> 
         return steps
     steps = _without_half_pairs(steps, has_gaps)
     return [_in_form(step, as_given) if len(step) > 1 else step for step in steps]
+
+
+def with_few_marks(slots: list[Slot], others: Sequence[Any]) -> list[Slot]:
+    """Drop the caller's older cache marks. A place stays free for that of the whole request."""
+    most = MOST_MARKS - count_marks(others)
+    messages = with_newest_marks([slot.message for slot in slots], most - (most > 1))
+    return list(map(_altered, slots, messages))
+
+
+def without_response_id(slot: Slot) -> Slot:
+    """By this id, `use_previous_response_id` would send OpenAI's copy in the window's place."""
+    metadata = slot.message.response_metadata
+    if not (metadata and str(metadata.get("id")).startswith("resp_")):
+        return slot
+    rest = {key: value for key, value in metadata.items() if key != "id"}
+    return _altered(slot, slot.message.model_copy(update={"response_metadata": rest}))
 
 
 def _altered(slot: Slot, message: BaseMessage) -> Slot:

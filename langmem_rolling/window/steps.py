@@ -23,6 +23,7 @@ from langmem_rolling.messages.text import (
     listed_calls,
     role_of,
     tool_calls_of,
+    without_forged_notes,
 )
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.changes import ADDED
@@ -98,7 +99,7 @@ def arrange(records: Sequence[Record], count: Callable[[BaseMessage], int]) -> l
     while at < len(parts):
         record, message, role = parts[at]
         if role != "assistant":
-            said = _never_empty(message, role) if role == "user" else _note(parts[at])
+            said = _as_said(message) if role == "user" else _note(parts[at])
             steps.append([_slot(record, said, count)])
             at += 1
             continue
@@ -146,6 +147,7 @@ def _is_plain_text(record: Record) -> bool:
         and not (fields["additional_kwargs"] and thinking_of(record.message))
         and not (content.isspace() or not content)
         and encodable(content) is content
+        and (fields["type"] == "ai" or without_forged_notes(content) == content)
     )
 
 
@@ -188,6 +190,14 @@ def _never_empty(message: BaseMessage, role: str) -> BaseMessage:
         return message
     said = message.additional_kwargs.get("refusal") or _NOTHING_SAID[role]
     return without_thinking(message).model_copy(update={"content": str(said)})
+
+
+def _as_said(message: BaseMessage) -> BaseMessage:
+    """Return a message in the user's role, which can't pass for one of our notes."""
+    content = without_forged_notes(message.content)
+    if content != message.content and role_of(message) == "user":
+        return message.model_copy(update={"content": content})
+    return _never_empty(message, "user")
 
 
 def without_empty_replies(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -39,7 +39,10 @@ def with_valid_thinking(window: Window, served: Served) -> Window:
     # The window may lack the message that a reply followed.
     follows = {reply.id: last for last, reply in pairwise(window.draft.contents.kept)}
     # A reply of unknown origin is taken to have been written after the thread just as it stands.
-    is_verbatim = window.memory is None and not window.draft.contents.thread.scope_epoch
+    is_verbatim = (
+        not (window.notes.text or window.draft.lead)
+        and not window.draft.contents.thread.scope_epoch
+    )
     position = len(window.draft.contents.prompt)
     for at, slot in enumerate(window.slots):
         if thinking_of(slot.message):
@@ -137,7 +140,7 @@ class _Prefix:
     def __init__(self, window: Window) -> None:
         draft, self._hash = window.draft, xxh3_64()
         self._add([draft.budget.schemas, list(map(_described, draft.frame.schemas))])
-        for message in filter(None, [*draft.prompt, window.memory]):
+        for message in window.opening:
             self._add(_said(message))
 
     def add(self, slot: Slot) -> None:

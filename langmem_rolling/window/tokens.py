@@ -1,6 +1,7 @@
 """How many tokens a text, a message or a tool's schema takes in a window."""
 
 import operator
+import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -32,6 +33,7 @@ _ANY_MODELS_PRICES = media.ImagePrices()
 _MOVED_IMAGES_FRAMING = 24
 _SENT_EXTRAS = ("reasoning_content", "refusal")
 _RAW_CALLS = ("tool_calls", "function_call")
+_TOOL_FOUND = re.compile(r'"tool_name": "([^"]+)"')
 _REMEMBERED_TEXTS = 20_000
 _REMEMBERED_SCHEMAS = 1_024
 
@@ -110,7 +112,17 @@ class Counter:
 
     def schemas(self, schemas: Sequence[Any]) -> int:
         """Count tools and response formats, in any form that a chat model can be bound to."""
-        return _TOOLS_PREAMBLE + sum(map(self._schema, schemas)) if schemas else 0
+        sizes = (
+            self.text(name) if (name := _deferred_name(schema)) else self._schema(schema)
+            for schema in schemas
+        )
+        return _TOOLS_PREAMBLE + sum(sizes) if schemas else 0
+
+    def loaded_schemas(self, schemas: Sequence[Any], messages: Sequence[BaseMessage]) -> int:
+        """Count the deferred tools that Claude's search has found in these messages."""
+        deferred = {name: schema for schema in schemas if (name := _deferred_name(schema))}
+        said = "".join(to_json(message.content) for message in messages) if deferred else ""
+        return sum(self._schema(deferred[n]) for n in deferred.keys() & _TOOL_FOUND.findall(said))
 
     def clip(self, text: str, tokens: int, *, from_end: bool = False) -> str:
         """Return as much of a text's start, or of its end, as fits in `tokens`."""
@@ -237,6 +249,14 @@ def _checked_count(tokenizer: Callable[[str], int], text: str) -> int:
             f"`lambda text: len(encoding.encode_ordinary(text))` does. It failed: {error!r}"
         ) from error
     return tokens
+
+
+def _deferred_name(schema: Any) -> str | None:
+    """Return the name of a tool that the model is shown only once a provider's search finds it."""
+    fields = schema if isinstance(schema, Mapping) else getattr(schema, "__dict__", {})
+    extras = fields.get("extras")
+    is_deferred = (extras if isinstance(extras, Mapping) else fields).get("defer_loading") is True
+    return str(fields.get("function", fields).get("name")) if is_deferred else None
 
 
 def _describe(schema: Any) -> object:

@@ -1,4 +1,4 @@
-"""tiktoken's vocabularies, loaded without a surprise connection or an endless wait."""
+"""Loads tiktoken's vocabularies by their cache's path, since it has no offline mode or time-out."""
 
 import hashlib
 import logging

@@ -1,5 +1,4 @@
 import asyncio
-import logging
 from dataclasses import dataclass
 
 import pytest
@@ -278,15 +277,6 @@ def test_the_count_is_corrected_by_reported_usage(memory):
     for question in chat(40)[::2]:
         agent.invoke({"messages": question}, config())
     assert 750 < max(map(tokens_of, model.calls)) * 3 // 2 <= 1_000
-
-
-def test_a_model_that_keeps_the_conversation_itself_is_warned_of(memory, caplog):
-    class Stateful(ScriptedModel):
-        use_previous_response_id: bool = True
-
-    with caplog.at_level(logging.WARNING):
-        agent_of(memory, Stateful()).invoke({"messages": "Hi"}, config())
-    assert "use_previous_response_id" in caplog.text
 
 
 def test_a_deep_agent_gives_up_its_own_summariser(open_memory):

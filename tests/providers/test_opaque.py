@@ -28,7 +28,7 @@ PIECES = [DATA[at : at + 16] for at in range(76, len(DATA) - 76, 76)]
     [
         [{"type": "image_generation_call", "id": "ig_1", "result": DATA}],
         [{"type": "non_standard", "value": {"type": "image_generation_call", "result": DATA}}],
-        [{"type": "compaction", "encrypted_content": DATA}],
+        [{"type": "never_seen", "encrypted_content": DATA}],
         [{"type": "never_seen", "pages": [{"title": "Leeks", "payload": DATA}]}],
         [{"type": "never_seen", "payload": RAW}],
         [{"type": "code_interpreter_call", "outputs": [{"url": f"data:image/png;base64,{DATA}"}]}],

@@ -59,7 +59,7 @@ def test_a_loop_on_anthropics_sdk(opening, open_memory):
             break
         messages.append(said("user", *(result(c.id, page.invoke(c.input)) for c in calls)))
     assert (server.refused, server.requests[1].thinking) == ([], 1)
-    assert "Read it all." in server.requests[-1].texts[0]
+    assert "Read it all." in server.requests[-1].texts[1]
     assert len(memory.history("t")) == 17
     memory.learn("ming")
     for_facts = [text_of(call) for call in writer.calls if "lasting facts" in call[0].text]

@@ -91,7 +91,7 @@ def test_a_state_of_anthropics_own_dicts_keeps_their_form(opening, open_memory):
     for turn in range(8):
         graph.invoke({"messages": [{"role": "user", "content": f"Question {turn}?"}]}, CONFIG)
     assert sent_back(server)[:4] == [0, 1, 2, 3]
-    assert "<summary" in server.requests[-1].system
+    assert "<summary" in server.requests[-1].texts[0]
     assert len(memory.history("t")) == 8 * 4
 
 

@@ -4,7 +4,7 @@ import json
 
 from langchain_core.messages import HumanMessage, ToolMessage
 
-from tests.support.models import calling
+from tests.support.models import calling, text_of
 
 TASK = "Rename the billing module and keep its tests green."
 
@@ -37,4 +37,4 @@ def replay(memory, messages, **where):
 
 
 def working_notes(messages):
-    return messages[0].text.partition("<working_notes>")[2].partition("</working_notes>")[0]
+    return text_of(messages[:3]).partition("<working_notes>")[2].partition("</working_notes>")[0]

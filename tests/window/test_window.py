@@ -54,7 +54,8 @@ def test_a_message_that_is_too_big_keeps_its_head_and_tail_and_a_pointer(memory,
 def test_a_huge_result_costs_neither_the_summary_nor_the_request(memory):
     step = [calling("read", "c"), ToolMessage("row " * 60_000, tool_call_id="c")]
     messages = window(memory, [*chat(20), HumanMessage("Read the file"), *step])
-    assert [message.type for message in messages] == ["system", "human", "ai", "tool"]
+    assert [message.type for message in messages] == ["human", "human", "ai", "tool"]
+    assert "<summary" in messages[0].text
     assert messages[1].text.endswith("Read the file")
 
 

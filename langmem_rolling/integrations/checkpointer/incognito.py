@@ -35,7 +35,7 @@ def opening(
     keeper: Keeper, caller: Caller, messages: list[BaseMessage], callbacks: Callbacks
 ) -> Flow[list[BaseMessage]]:
     """Return the list that such a run starts from."""
-    said, notes = [message for message in messages if not is_notes(message)], None
+    said, notes = [message for message in messages if not is_notes(message)], list[BaseMessage]()
     graph, frame = keeper.graph, keeper.frame
     if not (keeper.trim and frame.limit):
         return said
@@ -45,8 +45,8 @@ def opening(
                 Turn(caller, Listing.of([]), purpose="state"), callbacks
             )
             said = said or _copies(stored)
-            notes = stored.memory if stored.notes.summaries or not keeper.is_quiet else None
-        reserved = frame.counter.message(notes) if notes else 0
+            notes = stored.notes.messages() if stored.notes.summaries or not keeper.is_quiet else []
+        reserved = sum(map(frame.counter.message, notes))
         if reserved + sum(map(frame.counter.message, said)) > COMPRESS_AT * frame.limit:
             turn = Turn(
                 Caller(None, mode="off"), Listing.of(said), reserved=reserved, purpose="state"
@@ -55,7 +55,7 @@ def opening(
             said = _copies(window)
             # The archive lacks this summary, so it stays as a message, to be summarised in turn.
             if summary := window.notes.summary:
-                said = led_by(HumanMessage(fence("summary", summary), id=_SUMMARY_ID), said)
+                said = led_by([HumanMessage(fence("summary", summary), id=_SUMMARY_ID)], said)
     return led_by(notes, said)
 
 

@@ -16,7 +16,7 @@ from langmem_rolling._internal.langgraph_internals import is_finished, private
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.integrations.checkpointer import voiding
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
-from langmem_rolling.messages.identity import MEMORY_OPENING, is_ours
+from langmem_rolling.messages.identity import MEMORY_OPENING, is_ours, is_sealed
 from langmem_rolling.messages.parse import conversation_in, parse_message
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.threads import Thread
@@ -30,7 +30,7 @@ CHECKED_KEY = "langmem_rolling_thinking_checked"
 
 
 def is_notes(message: BaseMessage) -> bool:
-    """Tell whether this is our message of facts and summaries."""
+    """Tell whether this is one of our messages of facts, summaries and working notes."""
     content = message.content
     return isinstance(content, str) and content.startswith(MEMORY_OPENING) and is_ours(message)
 
@@ -40,9 +40,9 @@ def leading_prompt(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return list(takewhile(lambda message: role_of(message) == "system", messages))
 
 
-def led_by(notes: BaseMessage | None, messages: list[BaseMessage]) -> list[BaseMessage]:
+def led_by(notes: Sequence[BaseMessage], messages: list[BaseMessage]) -> list[BaseMessage]:
     after = len(leading_prompt(messages))
-    return [*messages[:after], notes, *messages[after:]] if notes else messages
+    return [*messages[:after], *notes, *messages[after:]] if notes else messages
 
 
 def read(saver: Saver, found: CheckpointTuple) -> Flow[tuple[list[Any], list[BaseMessage]]]:
@@ -120,8 +120,9 @@ def _as_pair(message: BaseMessage) -> Any:
 
 def _as_dict(message: BaseMessage) -> Any:
     fields: Any = convert_to_openai_messages(message)
-    # A dict carries no mark, and only in the system's role can our notes be told without one.
-    return fields | {"role": "system"} if is_notes(message) else fields
+    # A dict carries no mark, so our notes are known by their checksum or by the system's role.
+    is_plain = is_notes(message) and not is_sealed(message.text)
+    return fields | {"role": "system"} if is_plain else fields
 
 
 def put_empty(saver: Saver, config: RunnableConfig, thread: Thread) -> Flow[CheckpointTuple]:

@@ -25,8 +25,11 @@ from langmem_rolling.storage.messages import CURRENT, Link, Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import covered
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.window.draft import Contents, Draft, Frame, load_contents
+from langmem_rolling.thread.smaller_model import recent_limit
+from langmem_rolling.window.draft import COMPRESS_AT, Contents, Draft, Frame, load_contents
 from langmem_rolling.window.fit import Window
+from langmem_rolling.window.notes import Notes
+from langmem_rolling.window.provider_summaries import without_compactions
 from langmem_rolling.window.steps import OPENING
 from langmem_rolling.window.thinking import without_stale_thinking
 
@@ -124,15 +127,19 @@ class StateReader:
     def without_erased(self, frame: Frame) -> View:
         """Return a list in mid-turn, with each message in its place but no erased text."""
         messages = self._unerased() if self.thread.epoch else self._messages
-        shown = next(filter(is_notes, messages), None)
-        if not shown or shown.additional_kwargs.get(blobs.EPOCH_KEY) == self.thread.scope_epoch:
+        epochs = {m.additional_kwargs.get(blobs.EPOCH_KEY) for m in messages if is_notes(m)}
+        if epochs <= {self.thread.scope_epoch}:
             return View(self.thread, messages)
         # With no stamp of what they cover, the next turn works the whole list out again.
-        notes = self._stamped(self._draft(frame)[0].notes.message(), None)
-        return View(self.thread, led_by(notes, [m for m in messages if m is not shown]))
+        notes = self._stamped(self._draft(frame)[0].notes, None)
+        return View(self.thread, led_by(notes, [m for m in messages if not is_notes(m)]))
 
     def cut(self, frame: Frame) -> View:
         """Return the trimmed list, made to fit the frame as a window is."""
+        # The limit that we know may be only the summariser's.
+        usual = int(COMPRESS_AT * recent_limit(self._session, self.thread, frame.settings))
+        if usual > frame.limit:
+            return self.trimmed(frame)
         draft, _ = self._draft(frame)
         kept = self._kept(covered(draft.contents.summaries))
         prompt, now = leading_prompt(kept), frame.settings.now()
@@ -147,7 +154,9 @@ class StateReader:
         window = Window.of(draft)
         # A reducer gives an id to a message that has none, in place.
         slots = [slot.message.model_copy() for slot in window.slots]
-        return View(self.thread, led_by(self._stamped(window.memory, draft), prompt + slots))
+        return View(
+            self.thread, led_by(self._stamped(window.notes, draft), prompt + draft.lead + slots)
+        )
 
     @cached_property
     def _links(self) -> dict[int, Link]:
@@ -167,12 +176,11 @@ class StateReader:
 
     def _under(self, draft: Draft) -> list[BaseMessage]:
         start, epoch = covered(draft.contents.summaries), self.thread.epoch
-        if shown := next(filter(is_notes, self._messages), None):
-            if (shown.content, shown.additional_kwargs) == (draft.notes.text, self._stamp(draft)):
-                return self._messages
-        elif not (draft.notes.text or start or epoch):
+        notes = self._stamped(draft.notes, draft)
+        shown = [(m.content, m.additional_kwargs) for m in self._messages if is_notes(m)]
+        is_same = shown == [(m.content, m.additional_kwargs) for m in notes]
+        if is_same and (shown or not (start or epoch)):
             return self._messages
-        notes = self._stamped(draft.notes.message(), draft)
         kept = self._kept(start)
         return led_by(notes, _without_stubs(kept) if epoch else kept)
 
@@ -200,12 +208,17 @@ class StateReader:
 
     def _unerased(self) -> list[BaseMessage]:
         erased = {key for key, link in self._links.items() if link.erased}
-        return [_stub(m) if id(m) in erased else m for m in self._messages]
+        # Nothing tells whether a provider's own summary repeats what has gone.
+        said = map(without_compactions, self._messages) if self.thread.epoch else self._messages
+        return [
+            _stub(m) if id(m) in erased else x for m, x in zip(self._messages, said, strict=True)
+        ]
 
-    def _stamped(self, notes: BaseMessage | None, draft: Draft | None) -> BaseMessage | None:
-        if notes:
-            notes.additional_kwargs = self._stamp(draft)
-        return notes
+    def _stamped(self, notes: Notes, draft: Draft | None) -> list[BaseMessage]:
+        messages = notes.messages()
+        for message in messages:
+            message.additional_kwargs = self._stamp(draft)
+        return messages
 
     def _stamp(self, draft: Draft | None) -> dict[str, object]:
         covers = draft and covered(draft.contents.summaries)

@@ -1,4 +1,4 @@
-"""Reads what the memory's own model answered: its text, and whether it finished."""
+"""Reads our own model's answer. No client strips local models' reasoning, or says if it ended."""
 
 import re
 

@@ -10,6 +10,8 @@ Block = dict[str, Any]
 THINKING = frozenset({"thinking", "redacted_thinking", "reasoning_content", "reasoningContent"})
 """Claude's reasoning, in Anthropic's form and in Bedrock's."""
 REASONING = THINKING | {"reasoning"}
+COMPACTION = "compaction"
+"""A summary of the conversation that a provider wrote itself."""
 FUNCTION_CALLS = frozenset({"tool_use", "tool_call", "function_call", "invalid_tool_call"})
 """Calls that LangChain's clients rebuild from `AIMessage.tool_calls`."""
 SPECIAL_CALLS = {

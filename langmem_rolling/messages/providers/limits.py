@@ -1,6 +1,7 @@
 """How much a model reads: by its profile, and by what its provider reports and refuses."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers import blocks
+from langmem_rolling.settings import DEFAULT_LIMIT
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ class Calibration:
     """A size, by our count, that the model accepted after it refused a larger one."""
     attachment_bytes: int | None = None
     """The same for the attachments of one request."""
+    takes_marks: bool = True
+    """False once the provider has refused a cache mark."""
 
     def lowered(self, limit: int) -> int:
         return int(min(limit / self.ratio, self.ceiling or limit))
@@ -50,7 +54,7 @@ class Calibration:
         ceiling = self.ceiling and self.ceiling / _WEARS_OFF
         ceiling = ceiling if ceiling and ceiling < limit else None
         most_bytes = self.attachment_bytes and int(self.attachment_bytes / _WEARS_OFF)
-        return Calibration(ratio, ceiling, most_bytes)
+        return Calibration(ratio, ceiling, most_bytes, self.takes_marks)
 
 
 def prompt_tokens(reply: BaseMessage | None) -> int | None:
@@ -85,24 +89,24 @@ def input_limit(model: object) -> int | None:
 
 def _room_in_context(model: object) -> int | None:
     """Ollama's `num_ctx` holds the prompt and the answer. Past it, Ollama cuts without a word."""
-    options = _ollama_options(model)
+    fields = getattr(unwrapped(model), "__dict__", {})
+    if "num_ctx" not in fields:
+        return None
+    options = bound_options(model).get("options") or fields
     size, answer = options.get("num_ctx"), options.get("num_predict")
     if not isinstance(size, int):
-        return None
+        if str(fields.get("model")).endswith("cloud"):
+            return None
+        _warn_of_unknown_context()
+        size = _OLLAMA_DEFAULT
     return size - min(answer if isinstance(answer, int) and answer > 0 else size // 8, size // 2)
-
-
-def _ollama_options(model: object) -> dict[str, object]:
-    if isinstance(model, RunnableBindingBase) and isinstance(model.kwargs.get("options"), dict):
-        return dict(model.kwargs["options"])
-    return getattr(unwrapped(model), "__dict__", {})
 
 
 @cache
 def _warn_of_unknown_context() -> None:
     logger.warning(
-        "The Ollama model has no num_ctx. Its server may hold as few as %d tokens, and cuts a "
-        "longer prompt without saying so. Set num_ctx on the model.",
+        "The Ollama model has no num_ctx, so it is sent no more than its server's default of %d "
+        "tokens holds. Set num_ctx on the model to send more.",
         _OLLAMA_DEFAULT,
     )
 
@@ -112,10 +116,48 @@ def unwrapped(model: object) -> object:
     return _layers(model)[-1]
 
 
+def name_of(model: object) -> str:
+    """Return the name by which a chat model's provider knows it."""
+    fields = getattr(model, "__dict__", {})
+    keys = ("base_model_id", "model_name", "model_id", "model", "deployment_name")
+    return next((name for key in keys if isinstance(name := fields.get(key), str) and name), "")
+
+
 def bound_options(model: object) -> dict[str, Any]:
     """Return the options that every call of a model is given, such as its tools."""
     bindings = (x for x in reversed(_layers(model)) if isinstance(x, RunnableBindingBase))
     return {key: value for binding in bindings for key, value in binding.kwargs.items()}
+
+
+def own_options(model: object) -> dict[str, Any]:
+    """Return all that a model is set to send with a call: its fields, and what is bound to it."""
+    fields = getattr(unwrapped(model), "__dict__", {})
+    options = {**fields, **(fields.get("model_kwargs") or {}), **bound_options(model)}
+    return options | dict(options.get("extra_body") or {})
+
+
+def takes_options(model: object) -> bool:
+    """Tell whether a call's options reach the model. With `include_raw=True` they don't."""
+    return not any(isinstance(layer, RunnableParallel) for layer in _layers(model))
+
+
+def readers_of(model: object) -> list[object]:
+    """Return the chat models that a runnable may hand its input to: its own, then any fallbacks."""
+    *outer, inmost = _layers(model)
+    fallbacks = [x for layer in outer for x in vars(layer).get("fallbacks", ())]
+    return [inmost, *(reader for fallback in fallbacks for reader in readers_of(fallback))]
+
+
+def refuse_server_state(model: object, options: Mapping[str, Any]) -> None:
+    """Raise if OpenAI would keep the conversation itself, and read more than it is sent."""
+    given = own_options(model) | dict(options) | dict(options.get("extra_body") or {})
+    for name in ("use_previous_response_id", "previous_response_id", "conversation"):
+        if given.get(name):
+            raise InvalidInputError(
+                f"The model is given {name}, so its provider keeps the conversation and reads all "
+                "of it. Neither max_tokens nor forget could hold. Leave that option out: the "
+                "memory sends what the model needs."
+            )
 
 
 def _layers(model: object) -> list[object]:
@@ -133,14 +175,15 @@ def _layers(model: object) -> list[object]:
 
 
 def window_limit(max_tokens: int | Literal["model"], own: object, reader: object = None) -> int:
-    """Return the limit of a window for the model that will read it, or else for our own."""
-    reads = input_limit(own if reader is None else reader)
+    """Return the limit of a window for the model that will read it.
+
+    Where that isn't known, our own model stands for it, unless `max_tokens` was raised on purpose.
+    """
     if max_tokens != "model":
-        is_unset = _ollama_options(own if reader is None else reader).get("num_ctx", 0) is None
-        if is_unset and max_tokens > _OLLAMA_DEFAULT:
-            _warn_of_unknown_context()
-        return min(max_tokens, reads or max_tokens)
-    if reads := reads or input_limit(own):
+        if reader is None and max_tokens > DEFAULT_LIMIT:
+            return max_tokens
+        return min(max_tokens, input_limit(own if reader is None else reader) or max_tokens)
+    if reads := input_limit(reader) or input_limit(own):
         return reads
     raise InvalidInputError(
         'max_tokens="model" needs a model whose profile gives max_input_tokens. '

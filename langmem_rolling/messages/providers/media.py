@@ -6,11 +6,14 @@ Nothing is fetched.
 import base64
 import math
 import re
-import struct
 from collections.abc import Callable, Mapping
+from io import BytesIO
 from typing import Any, NamedTuple
 
+import imagesize  # type: ignore[import-untyped]
+
 from langmem_rolling.messages.providers import blocks
+from langmem_rolling.messages.providers.limits import name_of
 
 
 class ImagePrices(NamedTuple):
@@ -44,14 +47,13 @@ _BYTES_A_TOKEN = {"wav": 500, "audio": 125, "video": 200, "file": 20}
 _HEADER = 1 << 17
 _PDF_PAGE = re.compile(rb"/Type\s{0,4}/Page\b")
 _DATA_URL = re.compile(r"data:([^;,]{0,200})[^,]{0,200},")
-_TEXT_TYPES = ("text/", "json", "xml", "yaml")
+_TEXT_TYPE = re.compile(r"^text/|^application/.*\b(?:json|xml|yaml)\b")
+_TEXT_FORMATS = ("txt", "md", "csv", "html")
 
 
 def image_prices(model: object) -> ImagePrices:
     """Return the prices for a chat model, by its class and its name."""
-    fields = getattr(model, "__dict__", {})
-    names = [type(model).__name__, *(fields.get(k) for k in ("model", "model_name", "model_id"))]
-    name = " ".join(name for name in names if isinstance(name, str)).lower()
+    name = f"{type(model).__name__} {name_of(model)}".lower()
     known = (prices for family, prices in _IMAGE_PRICES.items() if re.search(family, name))
     return next(known, ImagePrices())
 
@@ -69,13 +71,21 @@ def media_tokens(block: Mapping[str, Any], count: Callable[[str], int], prices: 
         return _image_tokens(_decode(data[:_HEADER]), prices)
     if not data:
         return UNSEEN
-    if any(text_type in mime for text_type in _TEXT_TYPES) and "officedocument" not in mime:
-        return count(_decode(data).decode(errors="replace"))
+    if (text := file_text(block)) is not None:
+        return count(text)
     medium = next((name for name in _BYTES_A_TOKEN if name in kind), "file")
     if medium == "file" and (pages := len(_PDF_PAGE.findall(_decode(data)))):
         return pages * PAGE
     size = len(data) if isinstance(data, bytes) else len(data) * 3 // 4
     return max(size // _BYTES_A_TOKEN[medium], PAGE if medium == "file" else 100)
+
+
+def file_text(block: Mapping[str, Any]) -> str | None:
+    """Return what an inline file says, if its type is a kind of text."""
+    fields = _flattened(block)
+    mime, data = _payload(fields)
+    is_text = _TEXT_TYPE.search(mime) or fields.get("format") in _TEXT_FORMATS
+    return _decode(data).decode(errors="replace") if is_text and data else None
 
 
 def inline_bytes(block: Mapping[str, Any]) -> int:
@@ -132,34 +142,11 @@ def _decode(data: str | bytes) -> bytes:
 
 
 def _image_tokens(header: bytes, prices: ImagePrices) -> int:
-    try:
-        width, height = _dimensions(header)
-    except struct.error:
-        return prices.unseen
-    if not width or not height:
+    # The size comes first, but imagesize wants the rest of its segment too.
+    width, height = imagesize.get(BytesIO(header + bytes(64)), exif_rotation=False)
+    if width <= 0 or height <= 0:
         return prices.unseen
     by_tile = 85 + 170 * math.ceil(width / 512) * math.ceil(height / 512)  # OpenAI
     by_area = math.ceil(width * height / 600)  # OpenAI's small models
     by_patch = math.ceil(width / _PATCH) * math.ceil(height / _PATCH)  # Anthropic
     return min(max(min(max(by_tile, by_area), _MOST_BY_TILE), by_patch, prices.least), prices.most)
-
-
-def _dimensions(header: bytes) -> tuple[int, ...]:
-    if header.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"):
-        return struct.unpack_from(">II", header, 16)
-    if header.startswith(b"GIF8"):
-        return struct.unpack_from("<HH", header, 6)
-    if header[8:16] == b"WEBPVP8 ":
-        return tuple(side & 0x3FFF for side in struct.unpack_from("<HH", header, 26))
-    if header[8:16] == b"WEBPVP8L":
-        (sides,) = struct.unpack_from("<I", header, 21)
-        return (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
-    if header[8:16] == b"WEBPVP8X":
-        return tuple(int.from_bytes(header[at : at + 3], "little") + 1 for at in (24, 27))
-    at = 2
-    while header.startswith(b"\xff\xd8") and header[at : at + 1] == b"\xff":
-        marker, length = struct.unpack_from(">BH", header, at + 1)
-        if marker in (0xC0, 0xC1, 0xC2):  # a JPEG's frame header
-            return struct.unpack_from(">HH", header, at + 5)
-        at += 2 + length
-    return 0, 0

@@ -92,6 +92,11 @@ def is_stale_thinking(error: BaseException) -> bool:
     return status_of(error) in (400, None) and bool(re.match(_THINKING, _text_of(error), re.DOTALL))
 
 
+def is_about_caching(error: BaseException) -> bool:
+    """Tell whether a request was refused for its cache marks, as a proxy or an old model may."""
+    return status_of(error) in (400, 403, 422) and _has(r"cach(?:e|ing)", _text_of(error))
+
+
 def status_of(error: BaseException) -> int | None:
     """Return an error's HTTP status, wherever its client keeps it."""
     for cause in filter(None, (error, error.__cause__)):

@@ -5,6 +5,7 @@ import json
 from botocore.config import Config
 from langchain_aws import ChatBedrockConverse
 
+from tests.support.providers.caches import MOST_MARKS, marks_in, without_marks
 from tests.support.providers.claude import STALE, image_tokens
 from tests.support.providers.server import Request, Server, require, signed
 
@@ -14,20 +15,20 @@ class BedrockServer(Server):
 
     def chat(self, **options):
         return ChatBedrockConverse(
-            model="anthropic.claude-test",
             endpoint_url=self.url,
             region_name="us-east-1",
             aws_access_key_id="none",
             aws_secret_access_key="none",
             config=Config(retries={"total_max_attempts": 1}, defaults_mode="standard"),
             disable_streaming=True,
-            **options,
+            **({"model": "anthropic.claude-test"} | options),
         )
 
     def read(self, body):
-        body = _without_cache_points(body)
+        require(len(marks_in(body)) <= MOST_MARKS, "A maximum of 4 cache points is allowed.")
+        given, body = body, without_marks(body)
         messages, tools = body["messages"], body.get("toolConfig", {})
-        request = Request(body, "\n".join(block["text"] for block in body.get("system", [])))
+        request = Request(given, "\n".join(block["text"] for block in body.get("system", [])))
         request.tools = [tool["toolSpec"]["name"] for tool in tools.get("tools", [])]
         request.must_call = bool(tools.get("toolChoice", {}).keys() & {"tool", "any"})
         roles = [message["role"] for message in messages]
@@ -62,7 +63,7 @@ class BedrockServer(Server):
         return request
 
     def write(self, request, say):
-        body = request.body
+        body = without_marks(request.body)
         own = signed(body.get("system"), body.get("toolConfig", {}), body["messages"], [])
         thought = {"reasoningContent": {"reasoningText": {"text": "Let me see.", "signature": own}}}
         blocks = [] if request.must_call else [thought]
@@ -93,13 +94,3 @@ def _read_part(block, request):
         request.images.append(image["source"]["bytes"])
         request.other_tokens += image_tokens(image["source"]["bytes"])
     return block.get("text", "")
-
-
-def _without_cache_points(value):
-    """They may stand among the system's blocks, the tools and a message's blocks."""
-    if isinstance(value, dict):
-        return {key: _without_cache_points(item) for key, item in value.items()}
-    if isinstance(value, list):
-        kept = (item for item in value if not (isinstance(item, dict) and "cachePoint" in item))
-        return [_without_cache_points(item) for item in kept]
-    return value

@@ -7,6 +7,7 @@ import struct
 
 from langchain_anthropic import ChatAnthropic
 
+from tests.support.providers.caches import MOST_MARKS, marks_in
 from tests.support.providers.server import Request, Server, events, require, signed
 
 STALE = (
@@ -39,15 +40,23 @@ class ClaudeServer(Server):
     thinks = True
 
     def chat(self, **options):
-        options = {"max_retries": 0, "max_tokens": 2_000} | options
-        return ChatAnthropic(model="claude-test", base_url=self.url, api_key="none", **options)
+        options = {"model": "claude-test", "max_retries": 0, "max_tokens": 2_000} | options
+        return ChatAnthropic(base_url=self.url, api_key="none", **options)
 
     def read(self, body):
+        marks = marks_in([body.get("tools"), body.get("system"), body["messages"]])
+        lives = [m.get("ttl", "5m") for m in [*marks, *filter(None, [body.get("cache_control")])]]
+        require(len(lives) <= MOST_MARKS, "A maximum of 4 blocks with cache_control is allowed.")
+        require(lives == sorted(lives), "A 1h cache_control block must not follow a 5m one.")
         system, turns = body.get("system", ""), _turns(body["messages"])
         system = system if isinstance(system, str) else "\n".join(b["text"] for b in system)
         request = Request(body, system, tools=[tool["name"] for tool in body.get("tools", [])])
         request.must_call = body.get("tool_choice", {}).get("type") in ("tool", "any")
-        require(turns[0][0] == "user", "messages: the first message must use the user role")
+        is_compacted = turns[0][1][0]["type"] == "compaction"
+        require(
+            is_compacted or turns[0][0] == "user",
+            "messages: the first message must use the user role",
+        )
         require(turns[-1][0] == "user", "This model does not support assistant message prefill.")
         waiting, seen, served, searched = [], set(), set(), False
         for at, (role, blocks) in enumerate(turns):
@@ -63,6 +72,9 @@ class ClaudeServer(Server):
                     require(block["signature"] == own, STALE.format(at, number))
                     request.thinking += 1
                     request.texts.append(block["thinking"])
+                elif kind == "compaction":
+                    require(at == number == 0, "The `compaction` block must be the first.")
+                    request.texts.append(block["content"])
                 elif kind == "tool_use":
                     require(block["id"] not in seen, "`tool_use` ids must be unique")
                     seen.add(block["id"])

@@ -5,8 +5,11 @@ import json
 from langchain_openai import ChatOpenAI
 
 from tests.support.openai_server import _chunks, _disorder
+from tests.support.providers.caches import MOST_MARKS, marks_in
 from tests.support.providers.server import Request, Server, events, require, signed
 
+CACHING_GPT = "gpt-6-test"
+"""The one model here that takes cache marks."""
 _IMAGE_TOKENS = 765
 _CALLS = ("function_call", "custom_tool_call", "computer_call", "apply_patch_call", "clock_call")
 
@@ -25,6 +28,14 @@ def _read_parts(content, kinds, request):
     return "\n".join(part.get("text", "") for part in content)
 
 
+def _check_marks(body, items):
+    if body.get("model") != CACHING_GPT:
+        require(not (marks_in(body) or "prompt_cache_options" in body), "Unknown parameter.")
+    replies = [item for item in items if item.get("role") == "assistant"]
+    require(not marks_in(replies), "An assistant's message takes no breakpoint.")
+    require(len(marks_in(body)) <= MOST_MARKS, "Too many breakpoints.")
+
+
 class CompletionsServer(Server):
     too_long = (
         "This model's maximum context length is {limit} tokens. However, your messages resulted "
@@ -32,10 +43,11 @@ class CompletionsServer(Server):
     )
 
     def chat(self, **options):
-        options = {"max_retries": 0, "use_responses_api": False} | options
-        return ChatOpenAI(model="gpt-test", base_url=self.url, api_key="none", **options)
+        options = {"model": "gpt-test", "max_retries": 0, "use_responses_api": False} | options
+        return ChatOpenAI(base_url=self.url, api_key="none", **options)
 
     def read(self, body):
+        _check_marks(body, body["messages"])
         require(not (problem := _disorder(body["messages"])), problem)
         request = Request(body, tools=[tool["function"]["name"] for tool in body.get("tools", [])])
         request.must_call = isinstance(body.get("tool_choice"), dict)
@@ -86,13 +98,15 @@ class ResponsesServer(Server):
         self._reasoning_before = {}
 
     def chat(self, **options):
-        options = {"max_retries": 0, "use_responses_api": True, "disable_streaming": True} | options
-        return ChatOpenAI(model="gpt-test", base_url=self.url, api_key="none", **options)
+        options = {"model": "gpt-test", "max_retries": 0, "disable_streaming": True} | options
+        options["use_responses_api"] = True
+        return ChatOpenAI(base_url=self.url, api_key="none", **options)
 
     def read(self, body):
         request = Request(body, tools=[tool.get("name") for tool in body.get("tools", [])])
         request.must_call = isinstance(body.get("tool_choice"), dict)
         items, waiting = body["input"], {}
+        _check_marks(body, items)
         ids = [item["id"] for item in items if item.get("id")]
         require(len(ids) == len(set(ids)), "Duplicate item found.")
         for item, following in zip(items, [*items[1:], {}], strict=True):
