@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.archive.align import Match, align, resent_order
-from langmem_rolling.messages.identity import OURS, Item, is_said
+from langmem_rolling.messages.identity import OURS, Item, is_said, items_said
 from langmem_rolling.storage import messages as stored
 from langmem_rolling.storage import references
 from langmem_rolling.storage.messages import ASIDE, CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link
@@ -35,7 +35,7 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, messages: Sequence[BaseMessage]) -> "Listing":
-        said = [Item.of(message) for message in messages if is_said(message)]
+        said = items_said(messages)
         # Our notes never end a list, so a user who pastes them there has said them.
         for last in messages[-1:]:
             if last.type == "human" and OURS not in last.additional_kwargs and not is_said(last):

@@ -3,6 +3,7 @@
 The marks are in `additional_kwargs`, which providers aren't sent.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,13 +12,17 @@ from langchain_core.messages import BaseMessage, MessageLikeRepresentation
 from langmem_rolling.messages.digest import hash_message
 from langmem_rolling.messages.digest import hash_text as hash_text
 from langmem_rolling.messages.parse import parse_message
-from langmem_rolling.messages.text import role_of, tool_calls_of
+from langmem_rolling.messages.text import is_bare, role_of, tool_calls_of
 
 M = TypeVar("M", bound=BaseMessage)
 
 _PINNED = "langmem_rolling_pinned"
 OURS = "langmem_rolling_ours"
 _STANDS_FOR = "langmem_rolling_stands_for"
+
+_REMEMBERED = 20_000
+# It holds no text, so an erasure leaves nothing in it.
+_of_bare_messages: dict[int | None, tuple[Any, ...]] = {}
 
 TITLE = "conversation_title"
 """The key in `response_metadata` under which a first message keeps its conversation's title."""
@@ -105,8 +110,26 @@ class Item(NamedTuple):
 
     @classmethod
     def of(cls, message: BaseMessage, created_at: datetime | None = None) -> "Item":
-        role, key = role_of(message), hash_text(message.id) if message.id else None
-        return cls(message, key, digest_of(message), role, created_at)
+        return cls(message, id_hash(message), digest_of(message), role_of(message), created_at)
+
+
+def items_said(messages: Iterable[BaseMessage]) -> list[Item]:
+    """Return the conversation's part of a list, which may be a whole history at every call."""
+    items = []
+    for message in messages:
+        fields, key = message.__dict__, None
+        if type(fields["content"]) is str and is_bare(message):
+            # Python hashes a string only once.
+            key = hash((fields["type"], fields["id"], fields["content"]))
+        if hashes := _of_bare_messages.get(key):
+            items.append(tuple.__new__(Item, (message, *hashes)))
+        elif is_said(message):
+            items.append(Item.of(message))
+            if len(_of_bare_messages) >= _REMEMBERED:
+                _of_bare_messages.clear()
+            if key is not None:
+                _of_bare_messages[key] = items[-1][1:]
+    return items
 
 
 def is_said(message: BaseMessage) -> bool:

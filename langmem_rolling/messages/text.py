@@ -154,9 +154,11 @@ def listed_calls(message: BaseMessage) -> list[dict[str, Any]]:
 def is_bare(message: BaseMessage) -> bool:
     """Tell whether a user's or a model's message has nothing to send but its content."""
     fields = message.__dict__
+    extras = fields["additional_kwargs"]
     return fields["type"] in ("human", "ai") and not (
         fields["name"]
-        or fields["additional_kwargs"]
+        # OpenAI's client leaves `refusal=None` on every reply.
+        or (extras and any(value is not None for value in extras.values()))
         or fields.get("tool_calls")
         or fields.get("invalid_tool_calls")
     )

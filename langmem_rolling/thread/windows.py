@@ -16,7 +16,7 @@ from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.messages.identity import key_of
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
-from langmem_rolling.thread import incognito, storing
+from langmem_rolling.thread import incognito, resent, storing
 from langmem_rolling.thread.recalling import with_recall
 from langmem_rolling.thread.turn import WHOLE, Turn, limit_for
 from langmem_rolling.window import references, thinking
@@ -43,11 +43,17 @@ def open_window(core: Core, turn: Turn) -> Flow[OpenWindow]:
     if turn.caller.mode != "on":
         return _open_in_ram(core, turn, frame)
     with storing.barring_the_refused(core, turn), core.database.write(flush=turn.flush) as session:
-        stored = storing.store(core, session, turn, core.settings.now(turn.caller.timezone))
-        contents = load_contents(session, stored.thread, stored.at_hand, stored.listed)
+        placed = resent.placed_before(core.database, session, turn)
+        new = replace(turn, listing=placed.rest_of(turn.listing)) if placed else turn
+        stored = storing.store(core, session, new, core.settings.now(turn.caller.timezone))
+        known = placed.records(turn.listing, stored.thread) if placed else []
+        listed = stored.listed | placed.listed if placed else stored.listed
+        contents = load_contents(session, stored.thread, stored.at_hand, listed, known)
         ever, facts = standing.held(session, stored.thread)
+    resent.note_placed(core.database, turn, stored, contents)
     draft = _drafted(turn, frame, stored.prompt, contents, facts or ())
-    opened = OpenWindow(core.database, None, stored.at_hand, draft)
+    at_hand = {record.id: record.message for record in known} | stored.at_hand
+    opened = OpenWindow(core.database, None, at_hand, draft)
     if (yield from quotes.erase_late(core, turn.listing, stored)):
         opened = reread(opened)
     if facts is None:

@@ -112,7 +112,7 @@ def _kept_results(session: Session, draft: Draft, old: stored.WorkingNotes) -> t
         if isinstance(tool, str) and latest.get(tool, -1) < stop:
             for at in stored.possible_results(session, thread, tool, old.covered, stop):
                 for result in messages.branch(session, thread, at, at + 1):
-                    step = arrange(step_around(session, thread, result), lambda _: 0)
+                    step = arrange(step_around(session, thread, result), draft.frame.counter)
                     if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
                         latest[tool] = at
                 if latest.get(tool) == at:

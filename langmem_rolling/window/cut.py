@@ -74,7 +74,7 @@ def cut_text(
         head = counter.clip(shown, left * 2 // 3)
         tail = counter.clip(shown[len(head) :], left // 3, from_end=True)
     parts, stop = [head], len(head)
-    for start, end in [*spans, (len(shown) - len(tail), len(shown))]:
+    for start, end in sorted([*spans, (len(shown) - len(tail), len(shown))]):
         if start > stop:
             parts.append("")
         parts[-1] += shown[max(start, stop) : end]
@@ -87,9 +87,9 @@ def cut_text(
 
 
 def _best(text: str, ranked: Sequence[Span], tokens: int, counter: Counter) -> list[Span]:
-    """Return the best passages that `tokens` hold, in the text's order."""
+    """Return the best passages that `tokens` hold."""
     totals = accumulate(counter.text(_GAP + text[start:stop]) for start, stop in ranked)
-    return sorted(ranked[: sum(1 for _ in takewhile(lambda total: total <= tokens, totals))])
+    return list(ranked[: sum(1 for _ in takewhile(lambda total: total <= tokens, totals))])
 
 
 def _blocks_to_keep(message: BaseMessage, tokens: int, counter: Counter) -> list[list[Any]]:

@@ -1,9 +1,11 @@
 """A window as it would be if nothing more were compressed or cut: its contents and budget."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, tzinfo
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
@@ -113,14 +115,14 @@ class Contents:
     def kept(self) -> list[Record]:
         """What the window shows. Of turns that overlap, each must end with its own request."""
         records = self.carried + self.recent
-        own = [
+        own = (
             at
-            for at, record in enumerate(records)
-            if record.id in self.listed and role_of(record.message) == "user"
-        ]
-        if not own:
+            for at in reversed(range(len(records)))
+            if records[at].id in self.listed and role_of(records[at].message) == "user"
+        )
+        if (request := next(own, None)) is None:
             return records
-        return records[: own[-1]] + [r for r in records[own[-1] :] if r.id in self.listed]
+        return records[:request] + [r for r in records[request:] if r.id in self.listed]
 
     @property
     def request(self) -> Record | None:
@@ -133,13 +135,21 @@ def load_contents(
     thread: Thread,
     at_hand: Mapping[int, BaseMessage] | None = None,
     listed: frozenset[int] = frozenset(),
+    known: Sequence[Record] = (),
 ) -> Contents:
-    """Read a window's contents. The cost follows the window, not the thread."""
+    """Read a window's contents. The cost follows the window, not the thread.
+
+    `known` is how the thread went on after its summaries when it was last read, in this epoch.
+    """
     shown = summaries.shown(session, thread)
     start = covered(shown)
-    prompt, staying, recent = messages.for_window(session, thread, start, at_hand or {})
+    known = known[bisect_left(known, start, key=attrgetter("position")) :]
+    unread = known[-1].position + 1 if known else start
+    prompt, pins, rest = messages.for_window(session, thread, unread, at_hand or {})
+    staying = [record for record in pins if record.position < start]
+    recent = [*([] if start else prompt), *known, *rest]
     working = working_notes.NONE
-    if start or any(role_of(record.message) == "tool" for record in recent):
+    if start or known or any(role_of(record.message) == "tool" for record in recent):
         working = working_notes.get(session, thread)
     if not start:
         prompt = list(takewhile(lambda record: role_of(record.message) == "system", recent))
@@ -241,7 +251,11 @@ class Draft:
 
     @cached_property
     def _with_blocks(self) -> list[BaseMessage]:
-        return [r.message for r in self.contents.kept if type(r.message.content) is list]
+        return [r.message for r in self._records if type(r.message.content) is list]
+
+    @cached_property
+    def _records(self) -> Sequence[Record]:
+        return self.frame.changes.applied_to(self.contents.kept, self.contents.thread)
 
     @property
     def has_blocks(self) -> bool:
@@ -254,8 +268,7 @@ class Draft:
 
     @cached_property
     def _shown(self) -> tuple[list[BaseMessage], Sequence[Record]]:
-        frame, thread = self.frame, self.contents.thread
-        records = frame.changes.applied_to(self.contents.kept, thread)
+        frame, records = self.frame, self._records
         if not any(map(compactions_in, self._with_blocks)):
             return [], records
         most = 0 if self.has_lost_text else frame.limit // 4
@@ -297,7 +310,7 @@ class Draft:
         shown = self._shown[1]
         if not shown and self.contents.thread.length > len(self.contents.prompt):
             return [[Slot(ERASED, count(ERASED), None)]]
-        steps = arrange(shown, count)
+        steps = arrange(shown, self.frame.counter)
         if self.zone is None or self.frame.purpose != "model call":
             return steps
         # Summaries of the same day need no mark after them. Facts always do.

@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -52,12 +53,12 @@ class Window:
             attachments.log_what_is_unseen(draft.steps[-1], steps[-1])
         has_gaps = bool(draft.contents.summaries) or len(steps) < len(draft.steps)
         as_given = draft.frame.reader is None
-        steps = in_providers_forms(steps, has_gaps=has_gaps or bool(draft.lead), as_given=as_given)
-        slots: list[Slot] = []
-        request = None
-        for step in steps:
-            request = len(slots) if is_user_step(step) else request
-            slots += step
+        if draft.has_blocks or draft.has_tool_steps:
+            has_gaps = has_gaps or bool(draft.lead)
+            steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=as_given)
+        slots = list(chain.from_iterable(steps))
+        asked = next((at for at in reversed(range(len(steps))) if is_user_step(steps[at])), None)
+        request = None if asked is None else len(slots) - sum(map(len, steps[asked:]))
         if draft.has_blocks:
             slots = with_few_marks(slots, [*draft.prompt, *draft.frame.schemas])
         if as_given and (has_gaps or draft.contents.working.cleared or draft.has_lost_text):
@@ -137,7 +138,9 @@ def _parted(draft: Draft) -> tuple["list[Step] | _Squeeze", int]:
     least_notes = min(notes.size(counter), budget.least_notes)
     # Working notes are worth more than the middle of a big message.
     wanted = min(notes.size(counter), budget.least_notes + counter.text(notes.working))
-    steps = attachments.without_oldest(draft.steps, budget.room - wanted, draft.frame)
+    steps = draft.steps
+    if draft.has_blocks or draft.has_tool_steps:
+        steps = attachments.without_oldest(steps, budget.room - wanted, draft.frame)
     whole = opened(steps, counter)
     if (spare := budget.room - size_of(whole)) >= wanted:
         return whole, spare

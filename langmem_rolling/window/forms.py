@@ -27,8 +27,6 @@ def in_providers_forms(steps: list[Step], *, has_gaps: bool, as_given: bool) -> 
     With `as_given`, steps that came in Anthropic's form go back into it. Else they stay in
     LangChain's, which any client takes.
     """
-    if all(len(step) == 1 and type(step[0].message.content) is str for step in steps):
-        return steps
     steps = _without_half_pairs(steps, has_gaps)
     return [_in_form(step, as_given) if len(step) > 1 else step for step in steps]
 

@@ -14,12 +14,13 @@ from langmem_rolling.messages.providers.calls import (
     result_blocks,
     without_results,
 )
-from langmem_rolling.messages.providers.thinking import thinking_of, without_thinking
+from langmem_rolling.messages.providers.thinking import without_thinking
 from langmem_rolling.messages.text import (
     content_text,
     declared_role,
     encodable,
     fence,
+    is_bare,
     listed_calls,
     role_of,
     tool_calls_of,
@@ -66,7 +67,7 @@ Step = list[Slot]
 
 
 def size_of(steps: Iterable[Step]) -> int:
-    return sum(slot.size for step in steps for slot in step)
+    return sum([slot.size for step in steps for slot in step])
 
 
 def is_pinned_step(step: Step) -> bool:
@@ -87,10 +88,11 @@ class _Part(NamedTuple):
     role: str
 
 
-def arrange(records: Sequence[Record], count: Callable[[BaseMessage], int]) -> list[Step]:
+def arrange(records: Sequence[Record], counter: Counter) -> list[Step]:
     """Return steps in LangChain's form: each call has one result, and no system message stands."""
-    if all(map(_is_plain_text, records)):
-        return [[Slot(record.message, count(record.message), record)] for record in records]
+    if (plain := _plain_steps(records, counter)) is not None:
+        return plain
+    count = counter.message
     parts = [part for record in records for part in _parts(record)]
     request = max((at for at, part in enumerate(parts) if part.role == "user"), default=-1)
     steps: list[Step] = []
@@ -137,18 +139,21 @@ def _steps(
         yield [_slot(stray.record, _note(stray), count)]
 
 
-def _is_plain_text(record: Record) -> bool:
-    fields = record.message.__dict__
-    content = fields["content"]
-    return (
-        fields["type"] in ("human", "ai")
-        and type(content) is str
-        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-        and not (fields["additional_kwargs"] and thinking_of(record.message))
-        and not (content.isspace() or not content)
-        and encodable(content) is content
-        and (fields["type"] == "ai" or without_forged_notes(content) == content)
-    )
+def _plain_steps(records: Sequence[Record], counter: Counter) -> list[Step] | None:
+    """Return a step for each message if all are mere text, which needs no mending."""
+    steps, sizes = [], counter.plain_sizes
+    for record in records:
+        message = record.message
+        fields = message.__dict__
+        if type(fields["content"]) is not str or not is_bare(message):
+            return None
+        if (size := sizes.get(key := hash((fields["type"], fields["content"])))) is None:
+            if _slot(record, _as_said(message), counter.message).message is not message:
+                return None
+            size = sizes[key] = counter.message(message)
+        # This skips a named tuple's own constructor, which takes longer than all of the above.
+        steps.append([tuple.__new__(Slot, (message, size, record, True))])
+    return steps
 
 
 def _parts(record: Record) -> Iterator[_Part]:

@@ -55,6 +55,8 @@ class Counter:
         # Keyed by length and hash, so that no erased text lives on in here. It is read for every
         # message of every window, which is why it has no lock and no order.
         self._texts: dict[tuple[int, int], int] = {}
+        self.plain_sizes: dict[int, int] = {}
+        """The size of each message that is sent just as it is, by the hash of its role and text."""
         self._schemas: Cache[object, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
         self._variant = cache(self._make_variant)
 
@@ -81,6 +83,7 @@ class Counter:
         if tokens is None:
             if len(self._texts) >= _REMEMBERED_TEXTS:
                 self._texts.clear()
+                self.plain_sizes.clear()
             tokens = self._texts[key] = self._count(text)
         return tokens
 

@@ -71,10 +71,10 @@ def with_marks(
 ) -> tuple[list[BaseMessage], dict[str, Any]]:
     """Return a call's messages and options, marked for a model. Our earlier marks are taken out."""
     given = {key: value for key, value in options.items() if not isinstance(value, _Ours)}
-    earlier = [k for m in messages if type(m.content) is list for k in _marks(m.content)]
-    messages = without_our_marks(messages) if earlier else list(messages)
     if (style := style_of(model)) is None:
-        return messages, given
+        return without_our_marks(messages), given
+    earlier = [mark for m in messages if type(m.content) is list for mark in _marks(m.content)]
+    messages = without_our_marks(messages) if earlier else list(messages)
     own = own_options(model)
     is_openai = style == "prompt_cache_breakpoint"
     name = _OPENAI_OPTION if is_openai else _CLAUDE_OPTION
@@ -127,13 +127,8 @@ def with_newest_marks(messages: Sequence[BaseMessage], most: int) -> list[BaseMe
 
 def count_marks(holders: Sequence[Any]) -> int:
     """Count the marks on messages or on tools."""
-    parts = (
-        holder
-        if isinstance(holder, dict)
-        else vars(holder).get("content") or vars(holder).get("extras")
-        for holder in holders
-    )
-    return sum(1 for part in parts if type(part) is not str for _ in _marks(part))
+    fields = (x if type(x) is dict else getattr(x, "__dict__", {}) for x in holders)
+    return sum(len(list(_marks(part))) for part in fields if type(part.get("content")) is not str)
 
 
 def _marks(content: object) -> Iterator[Any]:
