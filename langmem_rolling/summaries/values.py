@@ -1,5 +1,6 @@
 """Finds the short values in a message that a later step may need, each with what it came under."""
 
+from langmem_rolling.messages.providers.opaque import without_base64
 import json
 import re
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ _LONGEST_JSON = 2_000_000
 _DEEPEST = 12
 _MOST_FOUND = 4_000
 _MOST_OF_A_SORT = 120
+_LONG_ARGUMENTS, _MOST_OF_A_CALL = 400, 400
 _LONGEST = {"url": 200, "path": 160}
 _LONGEST_OTHER = 64
 # More words than this, however they are joined, could be a sentence.
@@ -35,6 +37,8 @@ _CANDIDATE = re.compile(
 )
 # A phone number, or an account's, is written in groups.
 _GROUPS = re.compile(r"(?: \d{2,10}(?![\w/:-]|[.,]\d)){1,7}", re.ASCII)
+_IN_CODE = re.compile(r"[\w/][\w./@-]{2,}\w", re.ASCII)
+_NAME_MARK = re.compile(r"[\d/._]")
 _LETTER_CODE = re.compile(r"[A-Z]{5,8}")
 _CALLED_A_CODE = re.compile(r"(?<![a-z])(?:id|code|number|ref|reference)(?: is)?\W{1,5}\Z", re.I)
 _ORDINARY = re.compile(r"[A-Za-z][a-z]*+(?:-[A-Za-z][a-z]*+)*+|[A-Z]++")
@@ -85,6 +89,22 @@ class Value(NamedTuple):
 def in_data(data: Any) -> list[Value]:
     """Return the values in a tool's result or a call's arguments. None of them is free text."""
     return _limited(_Reader().values(data, "", "", 0))
+
+
+def in_arguments(arguments: str) -> list[Value]:
+    """Return the values in a call's arguments, given as JSON, and every name in a long one.
+
+    An agent that rewrites a script or a draft uses all of its names again.
+    """
+    # The call's name and heading already say which record an argument is in.
+    found = [value._replace(of="") for value in in_data(arguments)]
+    if len(arguments) > _LONG_ARGUMENTS:
+        words = _IN_CODE.findall(_ESCAPE.sub(" ", without_base64(_ends(arguments))))
+        names = dict.fromkeys(w for w in words if _NAME_MARK.search(w) and len(w) <= _LONGEST_OTHER)
+        found = [value for value in found if value.identifies or value.text not in names]
+        known = {value.text for value in found}
+        found += [Value(name, "name") for name in names if name not in known]
+    return found[:_MOST_OF_A_CALL]
 
 
 def in_speech(text: str) -> list[Value]:

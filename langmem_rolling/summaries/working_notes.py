@@ -20,7 +20,7 @@ from langmem_rolling.messages.text import (
     tool_calls_of,
 )
 from langmem_rolling.storage.messages import REF_PREFIX, Record
-from langmem_rolling.summaries.values import Value, in_data, in_speech
+from langmem_rolling.summaries.values import Value, in_arguments, in_data, in_speech
 
 # What a value is worth: by who wrote it, by its kind, and by how long ago and among how many.
 _ARGUMENT, _RESULT = 3.0, 1.0
@@ -90,8 +90,7 @@ def sources_in(records: Iterable[Record]) -> Iterator[Source]:
                 text = without_secrets(content_text(message))
                 failed = getattr(message, "status", None) == "error" or _tells_of_failure(text)
                 name = name if _TOOL_NAME.fullmatch(name) else "tool"
-                given = without_secrets(to_json(call.get("args")))
-                arguments = [_plain(value) for value in in_data(given)]
+                arguments = in_arguments(without_secrets(to_json(call.get("args"))))
                 values, opening = in_data(text), _opening(call.get("args"))
                 yield Source(record.id, record.position, name, values, arguments, failed, opening)
         elif role in _SPEAKERS and (values := in_speech(without_secrets(own_words(message)))):
@@ -108,11 +107,6 @@ def _opening(arguments: object) -> str:
     if not (isinstance(first, str) and " " in first and (found := _OPENING.match(first))):
         return ""
     return found[0] if found[0] == first else f"{found[0]} …"
-
-
-def _plain(argument: Value) -> Value:
-    """The call's name and heading already say which record an argument is in."""
-    return argument._replace(of="")
 
 
 def dump(sources: Sequence[Source]) -> str:
@@ -238,7 +232,9 @@ def _mentions(sources: Sequence[Source]) -> list[_Mention]:
         for values, base in ((source.values, weight), (source.arguments or [], _ARGUMENT)):
             is_argument = values is source.arguments
             for at, value in enumerate(values):
-                worth = base * fading[value.key] * _KINDS[value.kind] / (1 + at / _CROWD) ** 0.5
+                # A result's first values count most. An agent uses all that it wrote itself.
+                crowd = 1 if is_argument else (1 + at / _CROWD) ** 0.5
+                worth = base * fading[value.key] * _KINDS[value.kind] / crowd
                 if not is_argument and (
                     _singular(value.key) in taken or (value.key, value.kind) in lists
                 ):

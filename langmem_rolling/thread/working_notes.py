@@ -60,14 +60,14 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
 
 
 def would_add(draft: Draft) -> bool:
-    """Tell whether a new tool result is about to be cut, so that its values need noting."""
+    """Tell whether a new call or result is about to be cut, so that its values need noting."""
     if draft.tokens <= draft.budget.limit or not draft.has_tool_steps:
         return False
     unread, big = draft.contents.working.read_until, draft.free_room // 4
     return any(
         slot.record and slot.record.position >= unread and slot.size > big
         for step in draft.steps
-        for slot in step[1:]
+        for slot in (step if len(step) > 1 else ())
     )
 
 
