@@ -18,7 +18,7 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import identify
 from langmem_rolling.integrations.retrying import OutgrownError, send
-from langmem_rolling.messages.providers.caching import with_marks, without_our_marks
+from langmem_rolling.messages.providers.caching import without_our_marks
 from langmem_rolling.messages.providers.limits import input_limit, refuse_server_state
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import agents_thread, model_call
@@ -104,14 +104,16 @@ def _watched(request: ModelRequest[Any], window: Window) -> ModelRequest[Any]:
 
     A deep agent adds its skills, memory files and cache marks after us, wherever we are listed.
     """
+    system = list(filter(None, [request.system_message]))
+    messages, options = window.marked(
+        [*system, *request.messages], request.tools, request.model_settings, request.model
+    )
+    marked = {
+        "messages": messages[len(system) :],
+        "system_message": messages[0] if system else None,
+    }
     watched = object.__new__(_WatchedRequest)
-    vars(watched).update(vars(request), _window=window)
-    if window.draft.frame.marks_cache:
-        system = list(filter(None, [request.system_message]))
-        given = [*system, *request.messages]
-        messages, options = with_marks(given, request.tools, request.model_settings, request.model)
-        vars(watched).update(messages=messages[len(system) :], model_settings=options)
-        vars(watched).update(system_message=messages[0] if system else None)
+    vars(watched).update(vars(request), **marked, model_settings=options, _window=window)
     return watched
 
 

@@ -18,7 +18,6 @@ from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import running_caller
 from langmem_rolling.integrations.retrying import Accepted, send
 from langmem_rolling.integrations.runnable import messages_in
-from langmem_rolling.messages.providers.caching import with_marks
 from langmem_rolling.messages.providers.limits import bound_options, unwrapped
 from langmem_rolling.messages.providers.models import resolve_model
 from langmem_rolling.messages.providers.thinking import thinking_of
@@ -150,10 +149,7 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     def _marked(
         self, window: Window, options: dict[str, Any]
     ) -> tuple[list[BaseMessage], dict[str, Any]]:
-        frame = window.draft.frame
-        if not frame.marks_cache:
-            return window.messages, options
-        return with_marks(window.messages, frame.schemas, options, self.model)
+        return window.marked(window.messages, window.draft.frame.schemas, options, self.model)
 
     def _method(self, name: str) -> Callable[..., Runnable[Any, Any]]:
         method: Callable[..., Runnable[Any, Any]] | None = getattr(self.model, name, None)

@@ -28,7 +28,7 @@ _CALLS_AT_ONCE = 16
 _LEAST_ROOM = 200
 _MOST_BACKGROUND, _OF_A_CHAT = 1_200, 250
 """A chat's stretch can be read alone, and needs little background. Tool work can't."""
-_LONGEST_RESULT, _LONGEST_REPLY = 160, 500
+_LONGEST_RESULT, _LONGEST_REPLY = 160, 400
 _CUT_NOTE = 12
 # A model that could read far more would still have to squeeze it into one short summary.
 _MOST_WINDOWS_A_PIECE = 4
@@ -104,7 +104,7 @@ class Summariser:
         reads = min(reads, max(_USUAL_PIECE, limit // _PIECES))
         self._target = min(length.target, max(reads // 8, 20))
         self.longest_result = max(_LONGEST_RESULT, reads // 32)
-        self.longest_reply = max(_LONGEST_REPLY, limit // 16)
+        self.longest_reply = max(_LONGEST_REPLY, limit // 100)
         """A summary has a sentence or two for a reply. Its opening and its close give those."""
         self.brief = brief
         """What every call is told. Each adds its own gist."""

@@ -1,12 +1,12 @@
 """Finds the short values in a message that a later step may need, each with what it came under."""
 
-from langmem_rolling.messages.providers.opaque import without_base64
 import json
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
+from langmem_rolling.messages.providers.opaque import without_base64
 from langmem_rolling.recall.words import STOP_WORDS
 
 Kind = Literal["code", "path", "url", "name", "date", "number", "word"]

@@ -362,7 +362,7 @@ class Draft:
         """The most that working notes take. Where no tool was called they hold little."""
         if not (self.has_tool_steps or self.contents.working.cleared):
             return min(self.budget.notes // 4, _WORKING_NOTES // 2)
-        wanted = min(max(self.free_room // 12, _WORKING_NOTES), _MOST_WORKING_NOTES)
+        wanted = min(max(self.free_room // 5, _WORKING_NOTES), _MOST_WORKING_NOTES)
         return min(wanted, self.free_room * 9 // 20)
 
     @cached_property

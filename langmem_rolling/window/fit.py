@@ -5,11 +5,12 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling._internal.cache import cached_property
-from langmem_rolling.messages.providers.caching import followed_by, style_of
+from langmem_rolling.messages.providers.caching import followed_by, style_of, with_marks
 from langmem_rolling.messages.text import content_text, tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
@@ -81,6 +82,20 @@ class Window:
     @property
     def messages(self) -> list[BaseMessage]:
         return [*self.opening, *[slot.message for slot in self.slots]]
+
+    def marked(
+        self,
+        messages: Sequence[BaseMessage],
+        tools: Sequence[Any],
+        options: dict[str, Any],
+        model: object,
+    ) -> tuple[list[BaseMessage], dict[str, Any]]:
+        """Return the messages and options of this window's call, with its model's cache marks."""
+        if not self.draft.frame.marks_cache:
+            return list(messages), options
+        # The next call clears a result that had to be cut, and so can't read what this one writes.
+        is_cut = any(slot.message.type == "tool" and not slot.whole for slot in self.slots[-1:])
+        return with_marks(messages, tools, options, model, writes_end=not is_cut)
 
     @property
     def context(self) -> Context:

@@ -67,9 +67,17 @@ def followed_by(request: BaseMessage, recall: str) -> BaseMessage:
 
 
 def with_marks(
-    messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any], model: object
+    messages: Sequence[BaseMessage],
+    tools: Sequence[Any],
+    options: Mapping[str, Any],
+    model: object,
+    *,
+    writes_end: bool = True,
 ) -> tuple[list[BaseMessage], dict[str, Any]]:
-    """Return a call's messages and options, marked for a model. Our earlier marks are taken out."""
+    """Return a call's messages and options, marked for a model. Our earlier marks are taken out.
+
+    Without `writes_end`, what is new isn't written, as when no later call will repeat it.
+    """
     given = {key: value for key, value in options.items() if not isinstance(value, _Ours)}
     if (style := style_of(model)) is None:
         return without_our_marks(messages), given
@@ -92,10 +100,10 @@ def with_marks(
     free = MOST_MARKS - (is_automatic and not replaces) - count_marks(tools)
     messages = with_newest_marks(messages, free - 1)
     free -= count_marks(messages)
-    for at in _places(messages):
+    for at in list(_places(messages))[not writes_end :]:
         if free > 0 and not count_marks([messages[at]]) and (message := marked(messages[at])):
             messages[at], free = message, free - 1
-    if replaces and is_automatic and count_marks(messages[-1:]):
+    if replaces and is_automatic and (not writes_end or count_marks(messages[-1:])):
         given.pop(name, None)
         if is_openai or name in own:
             given[name] = _Ours(option, mode="explicit") if is_openai else None

@@ -1,0 +1,169 @@
+"""A window's limit belongs to the model that reads it, however large or small that is."""
+
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool
+
+from langmem_rolling import InvalidInputError, pin
+from tests.support.memories import summariser, summary_calls
+from tests.support.models import ScriptedModel, calling, text_of, tokens_of
+from tests.support.providers import OllamaServer
+
+CONFIG = {"configurable": {"thread_id": "t", "user_id": "ming"}}
+
+
+def talk(turns, words=80):
+    return [
+        message
+        for n in range(turns)
+        for message in (
+            HumanMessage(f"Question q{n}x?", id=f"q{n}"),
+            AIMessage(f"Answer a{n}x." + " word" * words, id=f"a{n}"),
+        )
+    ]
+
+
+def sized(tokens, **fields):
+    return ScriptedModel(profile={"max_input_tokens": tokens}, limit=tokens, **fields)
+
+
+@pytest.mark.parametrize(("keep_tokens", "replies"), [(None, 8), (3_000, 26), (0, 1)])
+def test_a_compaction_leaves_keep_tokens_of_the_newest(open_memory, keep_tokens, replies):
+    memory = open_memory(max_tokens=10_000, keep_tokens=keep_tokens)
+    window = memory.prepare([*talk(90), "Next?"], thread_id="t").messages
+    assert [m for m in window if m.type == "ai"] == talk(90)[1::2][-replies:]
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.95])
+def test_a_compaction_starts_at_compact_at(open_memory, share):
+    memory = open_memory(summariser(), max_tokens=6_000, compact_at=share, recall_tokens=0)
+    said = talk(60)
+    sizes = [memory.prepare(said[:stop], thread_id="t").tokens for stop in range(1, 120, 2)]
+    assert 6_000 * share - 120 < max(sizes) <= 6_000 * share
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"keep_tokens": -1}, {"keep_tokens": 1_000}, {"compact_at": 80}, {"keep_tools": [3]}],
+)
+def test_a_bad_option_is_named(open_memory, option):
+    with pytest.raises(InvalidInputError, match=f"^{next(iter(option))} must be"):
+        open_memory(**option)
+
+
+def test_a_large_window_is_summarised_in_pieces_side_by_side(open_memory):
+    together = threading.Barrier(5, timeout=20)
+    writer = summariser(lambda _: f"Part {together.wait()}.", profile={"max_input_tokens": 10**6})
+    memory = open_memory(writer, max_tokens=200_000, extract_facts=False)
+    context = memory.prepare([*talk(330, 400), "Next?"], thread_id="t")
+    assert sorted(context.summary.split("\n\n")) == [f"Part {n}." for n in range(5)]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["fallback first", "memory first"])
+def test_a_small_fallback_leaves_the_thread_as_it_was(open_memory, order):
+    is_down = False
+
+    def answer(_):
+        if is_down:
+            raise RuntimeError("503")
+        return "Fine."
+
+    large, small, writer = sized(50_000, reply=answer), sized(1_500), summariser()
+    memory = open_memory(writer, max_tokens="model")
+    middleware = [ModelFallbackMiddleware(small), memory.middleware()][::order]
+    agent = create_agent(large, middleware=middleware, checkpointer=memory.checkpointer())
+    agent.invoke({"messages": [pin("Never book Ryanair."), *talk(40), "Next?"]}, CONFIG)
+    is_down = True
+    for _ in range(12):
+        agent.invoke({"messages": "Still there?"}, CONFIG)
+    is_down = False
+    agent.invoke({"messages": "And now?"}, CONFIG)
+    assert len(small.calls) == 12
+    assert all(part in text_of(small.calls[0]) for part in ("Ryanair", "a39x", "<summary"))
+    assert large.calls[-1][1:81] == talk(40)
+    assert summary_calls(writer) == []
+
+
+def test_a_small_model_that_takes_over_gets_summaries_of_its_own(open_memory):
+    writer = summariser()
+    memory = open_memory(writer, max_tokens=50_000)
+    memory.wrap(sized(50_000)).invoke([*talk(40), "Next?"], CONFIG)
+    written = []
+    for n in range(11):
+        memory.wrap(sized(1_500)).invoke(f"Question {n}", CONFIG)
+        written.append(bool(summary_calls(writer)))
+    assert written == [False] * 10 + [True]
+
+
+@pytest.mark.parametrize("max_tokens", ["model", 10_000])
+def test_a_small_summariser_does_not_cap_a_large_agent(open_memory, max_tokens):
+    writer, model = summariser(profile={"max_input_tokens": 1_000}), sized(10_000)
+    memory = open_memory(writer, max_tokens=max_tokens)
+    agent = create_agent(
+        model, middleware=[memory.middleware()], checkpointer=memory.checkpointer()
+    )
+    agent.invoke({"messages": [*talk(30), "Next?"]}, CONFIG)
+    assert agent.invoke({"messages": "More?"}, CONFIG)["messages"][:60] == talk(30)
+    assert model.calls[-1][:60] == talk(30)
+
+
+def test_a_raised_limit_is_taken_at_its_word(open_memory):
+    memory = open_memory(summariser(profile={"max_input_tokens": 1_000}), max_tokens=20_000)
+    assert memory.prepare([*talk(30), "Next?"], thread_id="t").messages[:60] == talk(30)
+
+
+def test_ollama_is_sent_what_its_default_context_holds(open_memory):
+    with OllamaServer() as server:
+        chat = server.chat(num_ctx=None)
+        open_memory(chat, max_tokens=16_000).wrap(chat).invoke([*talk(60), "Next?"], CONFIG)
+    assert server.refused == []
+    assert server.requests[-1].text.endswith("Next?")
+
+
+def test_a_deferred_tool_counts_once_the_search_has_found_it(open_memory):
+    tools = [
+        StructuredTool.from_function(
+            lambda query: "",
+            name=f"tool_{n}",
+            description="Works. " * 200,
+            extras={"defer_loading": True},
+        )
+        for n in range(50)
+    ]
+    found = [{"type": "tool_reference", "tool_name": "tool_7"}]
+    memory, search = open_memory(), calling("tool_search", "c")
+    before = memory.prepare("Hi", thread_id="t", tools=tools).tokens
+    step = [search, ToolMessage(found, tool_call_id="c")]
+    after = memory.prepare(step, thread_id="t", tools=tools).tokens
+    assert before < 200
+    assert 350 < after - before < 500
+
+
+def test_a_resent_history_is_placed_as_a_short_one_is(open_memory):
+    memory, said = open_memory(max_tokens=8_000, recall_tokens=0), talk(60, 8)
+
+    def window(stop):
+        return memory.prepare(said[:stop], thread_id="t").messages
+
+    assert [window(stop) for stop in (61, 63, 65)] == [said[:61], said[:63], said[:65]]
+    said[4].content = "Edited in place."
+    assert [window(67), window(69)] == [said[:67], said[:69]]
+    memory.forget(thread_id="t", message_id="q1")
+    assert window(71) == window(73)[:-2] == said[:2] + said[3:71]
+    assert memory.history("t") == said[:2] + said[3:73]
+
+
+def test_a_resent_history_with_fresh_ids_goes_through_compactions(open_memory):
+    memory, model = open_memory(summariser(), max_tokens=2_000), ScriptedModel(limit=2_000)
+    agent, said = create_agent(model, middleware=[memory.middleware()]), [("system", "Be kind.")]
+    for n in range(70):
+        said.append(("user", f"Question q{n}x?" + " word" * 20))
+        said.append(("ai", agent.invoke({"messages": said}, CONFIG)["messages"][-1].text))
+        assert model.calls[-1][0].text == "Be kind."
+        assert model.calls[-1][-1].text.endswith(said[-2][1])
+    assert [message.text for message in memory.history("t")][-140:] == [t for _, t in said[1:]]
+    assert max(map(tokens_of, model.calls)) > 1_400
