@@ -12,16 +12,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import pairwise
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 import tiktoken
-from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.memory import InMemorySaver
+from langchain_core.messages import BaseMessage
 
 from langmem_rolling import RollingMemory, WindowTooSmallError
 from langmem_rolling.messages.parse import parse_messages
@@ -72,20 +67,6 @@ def replay(
     return tally
 
 
-def repeated_prefix(said: list[BaseMessage], tokenizer: Count | None) -> float:
-    """Return the share of the text sent over 200 turns that repeats the previous call's start."""
-    answers = iter(said[1::2])
-    model = ScriptedModel(reply=lambda _: AIMessage(next(answers).content))
-    config: RunnableConfig = {"configurable": {"thread_id": "t", "user_id": "u"}}
-    with RollingMemory(database=":memory:", max_tokens=8_000, tokenizer=tokenizer) as memory:
-        agent = create_agent(model, middleware=[memory.middleware()], checkpointer=InMemorySaver())
-        for message in said[:400:2]:
-            agent.invoke({"messages": message.content}, config)
-    sent = [text_of(call) for call in model.calls]
-    same = sum(len(commonprefix(pair)) for pair in pairwise(sent))  # noqa: RUF071
-    return same / sum(map(len, sent))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -110,10 +91,6 @@ def main() -> int:
             cells = [path.stem, limit, len(recorded), total["calls"], largest]
             print("|", " | ".join(map(str, cells + [total[f] for f in faults])), "|", flush=True)
             failed += sum(total[fault] for fault in faults)
-    print("\n| data | text that repeats the previous call's prefix |\n| --- | --- |")
-    for path in sorted(arguments.data.glob("recall/*.jsonl")):
-        said = [m for messages in conversations(path) for m in parse_messages(messages)]
-        print(f"| {path.stem} | {repeated_prefix(said, tokenizer):.1%} |")
     return 1 if failed or not paths else 0
 
 

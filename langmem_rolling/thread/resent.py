@@ -64,7 +64,8 @@ def note_placed(database: Database, turn: Turn, stored: Stored, contents: Conten
     recent: Sequence[Record] = contents.recent
     pairs = zip(reversed(recent), reversed(items), strict=False)
     is_same = 0 < len(recent) <= len(items) and all(r.message is x.message for r, x in pairs)
-    if is_same and items[-1].id_hash:
+    ids = [item.id_hash for item in items]
+    if is_same and ids[-1] and ids.count(ids[-1]) == 1:
         rows = [record[:-1] for record in recent]
         keys, version = _keys(turn.listing), _version(stored.thread)
         placed = Placed(version, keys, items[-1].id_hash, contents.listed, rows)

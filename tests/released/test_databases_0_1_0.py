@@ -109,7 +109,7 @@ def test_windows_hold_the_stored_summaries_facts_and_pins(upgraded):
         shown = text_of(context.messages)
         assert [text for text in TEXTS if text in shown] == window["holds"]
         assert all(text in context.summary for text in TEXTS if text in window["summary"])
-        said = [message for message in context.messages if message.type != "system"]
+        said = [m for m in context.messages if m.type != "system" and "<memory>" not in m.text]
         assert ids(said) == window["messages"]
         assert fault_in(context.messages) is None
 

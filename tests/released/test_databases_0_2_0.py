@@ -104,7 +104,7 @@ def test_a_thread_goes_on_with_its_facts_summaries_and_working_notes(upgraded, t
     before, window = EXPECTED["windows"][thread_id], next_window(upgraded, thread_id)
     shown = text_of(window)
     assert [text for text in before["holds"] + before["notes"] if shown.count(text) != 1] == []
-    assert ids(window) == [*before["messages"], "next"]
+    assert ids([m for m in window if "<memory>" not in m.text]) == [*before["messages"], "next"]
     history = [message.id for message in upgraded.history(thread_id)]
     assert history == [*released_ids(thread_id), "next", "next-reply"]
 
@@ -198,4 +198,4 @@ def test_an_import_restores_items_chains_and_working_notes(database):
         memory.import_file(V0_2_0 / "ming.jsonl", user_id="ming")
         assert items_in(memory) == {key: EXPECTED["items"][key] for key in ("pet", "visa", "pin")}
         assert FINDING in found_by_agent(memory, "research", "whitewashed")
-        assert "order_id: A-7100" in next_window(memory, "orders")[0].text
+        assert "order_id: A-7100" in next_window(memory, "orders")[1].text

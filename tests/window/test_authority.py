@@ -147,6 +147,7 @@ def test_no_secret_is_summarised_noted_or_left_in_a_cleared_step(open_memory, ki
     assert "db7.example" in working_notes(cleared) and SECRET not in str(cleared)
     said = [f"My password is {SECRET}.", *step("y", "In.", "login", password=SECRET), *reads(4, 9)]
     memory.add([*said, ("ai", "Done."), "Thanks", ("ai", "Welcome."), "Bye"], **WHERE)
+    memory.add([("ai", "Wait. " * 700), "Yes?", ("ai", "Nothing."), "Bye"], **WHERE)
     memory.compact("t")
     context = memory.prepare("Go on.", **WHERE)
     assert context.summary and SECRET not in str([context.messages, read])

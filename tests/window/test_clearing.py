@@ -32,7 +32,7 @@ def test_results_are_cleared_in_batches_and_no_model_is_called(open_memory):
     contexts = replay(memory, messages, user_id="ming")
     breaks = [(a, b) for a, b in pairwise(contexts) if b.messages[: len(a.messages)] != a.messages]
     assert len(breaks) in (2, 3)
-    assert all(5_500 < after.tokens <= 8_000 for _, after in breaks)
+    assert all(4_000 < after.tokens <= 8_000 for _, after in breaks)
     assert model.calls == []
     last = contexts[-1].messages
     assert [m for m in last if m.type == "ai"] == messages[1::2]

@@ -72,9 +72,10 @@ def test_two_hundred_calls_at_once_fit(memory):
     calls = [{"name": "look", "id": f"c{n}", "args": {"n": n}} for n in range(200)]
     results = [ToolMessage("found " * 100, tool_call_id=call["id"]) for call in calls]
     messages = window(memory, ["Look at all", AIMessage("", tool_calls=calls), *results])
-    kept = len(messages[1].tool_calls)
+    (reply,) = [message for message in messages if message.type == "ai"]
+    kept = len(reply.tool_calls)
     assert kept > 3
-    assert f"{200 - kept} more calls" in messages[1].text
+    assert f"{200 - kept} more calls" in reply.text
 
 
 def test_an_image_stays_when_its_text_is_cut_and_goes_when_it_cannot_fit(open_memory):

@@ -195,5 +195,5 @@ def test_a_deep_agent_keeps_its_files_and_a_bounded_state(open_memory, database,
         app.invoke({"messages": question(n)}, config(), durability=durability)
     state = app.get_state(config()).values
     assert list(state["files"]) == ["/plan.md"]
-    assert 0 not in asked_in(state["messages"]) and "Summary number" in state["messages"][0].text
+    assert 0 not in asked_in(state["messages"]) and "Summary number" in state["messages"][1].text
     assert asked_in(memory.history("t")) == list(range(9)) and len(memory.history("t")) == 20
