@@ -36,7 +36,7 @@ sys.addaudithook(lambda event, args: event == "socket.getaddrinfo" and reached.a
 CLAIMS = {
     "1_rolling_window": """
 assert max(sent) <= LIMIT < whole[-1] / 2 and sent[0] > whole[0]
-assert [m.type for m in before].count("system") == 0 and after[0].type == "system"
+assert "<summary" not in before[0].text and "<summary" in after[0].text
 assert [m.type for m in after[1:]] == ["human", "ai", "tool"]
 assert after[2].tool_calls[0]["id"] == after[3].tool_call_id
 assert all(m.text != questions[0] for m in windows[-1])
