@@ -4,17 +4,20 @@ import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling._internal.cache import cached_property
+from langmem_rolling.messages.providers.caching import followed_by, style_of, with_marks
 from langmem_rolling.messages.text import content_text, tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
 from langmem_rolling.window.cut import cut
 from langmem_rolling.window.days import after_mark, led_by
 from langmem_rolling.window.draft import Draft
-from langmem_rolling.window.forms import in_providers_forms
+from langmem_rolling.window.forms import in_providers_forms, with_few_marks, without_response_id
 from langmem_rolling.window.notes import Notes
 from langmem_rolling.window.steps import (
     OPENING,
@@ -48,20 +51,27 @@ class Window:
         """Return the draft, cut if need be to fit its limit."""
         steps, notes = fit(draft)
         if steps:
-            attachments.warn_of_unseen(draft.steps[-1], steps[-1])
+            attachments.log_what_is_unseen(draft.steps[-1], steps[-1])
         has_gaps = bool(draft.contents.summaries) or len(steps) < len(draft.steps)
-        steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=draft.frame.keeps_forms)
-        slots: list[Slot] = []
-        request = None
-        for step in steps:
-            request = len(slots) if is_user_step(step) else request
-            slots += step
+        as_given = draft.frame.reader is None
+        if draft.has_blocks or draft.has_tool_steps:
+            has_gaps = has_gaps or bool(draft.lead)
+            steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=as_given)
+        slots = list(chain.from_iterable(steps))
+        asked = next((at for at in reversed(range(len(steps))) if is_user_step(steps[at])), None)
+        request = None if asked is None else len(slots) - sum(map(len, steps[asked:]))
+        if draft.has_blocks:
+            slots = with_few_marks(slots, [*draft.prompt, *draft.frame.schemas])
+        if as_given and (has_gaps or draft.contents.working.cleared or draft.has_lost_text):
+            slots = list(map(without_response_id, slots))
         return cls(draft, notes, slots, request)
 
     @cached_property
-    def memory(self) -> BaseMessage | None:
-        """Our message of facts and summaries."""
-        return self.notes.message()
+    def opening(self) -> list[BaseMessage]:
+        """What stands before the slots: the system messages, Claude's summary, and other notes."""
+        notes = self.notes.messages()
+        system = [message for message in notes if message.type == "system"]
+        return [*self.draft.prompt, *system, *self.draft.lead, *notes[len(system) :]]
 
     @cached_property
     def tokens(self) -> int:
@@ -71,8 +81,21 @@ class Window:
 
     @property
     def messages(self) -> list[BaseMessage]:
-        memory = [self.memory] if self.memory else []
-        return [*self.draft.prompt, *memory, *(slot.message for slot in self.slots)]
+        return [*self.opening, *[slot.message for slot in self.slots]]
+
+    def marked(
+        self,
+        messages: Sequence[BaseMessage],
+        tools: Sequence[Any],
+        options: dict[str, Any],
+        model: object,
+    ) -> tuple[list[BaseMessage], dict[str, Any]]:
+        """Return the messages and options of this window's call, with its model's cache marks."""
+        if not self.draft.frame.marks_cache:
+            return list(messages), options
+        # The next call clears a result that had to be cut, and so can't read what this one writes.
+        is_cut = any(slot.message.type == "tool" and not slot.whole for slot in self.slots[-1:])
+        return with_marks(messages, tools, options, model, writes_end=not is_cut)
 
     @property
     def context(self) -> Context:
@@ -89,9 +112,13 @@ class Window:
         if not text or self.request is None:
             return self
         slot, limit = self.slots[self.request], self.draft.budget.limit
-        # With the excerpts last, a small model recites them instead of answering.
-        # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
-        longer = (after_mark if is_marked else led_by)(slot.message, text)
+        frame = self.draft.frame
+        if frame.marks_cache and style_of(frame.reader):
+            longer = followed_by(slot.message, text)
+        else:
+            # With the excerpts last, a small model recites them instead of answering.
+            # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
+            longer = (after_mark if is_marked else led_by)(slot.message, text)
         # Counting takes time, and only near the limit could the exact count matter.
         is_near = self.tokens + 2 * tokens > limit
         count = self.draft.frame.counter.message if is_near else lambda _: slot.size + tokens
@@ -126,7 +153,9 @@ def _parted(draft: Draft) -> tuple["list[Step] | _Squeeze", int]:
     least_notes = min(notes.size(counter), budget.least_notes)
     # Working notes are worth more than the middle of a big message.
     wanted = min(notes.size(counter), budget.least_notes + counter.text(notes.working))
-    steps = attachments.without_oldest(draft.steps, budget.room - wanted, draft.frame)
+    steps = draft.steps
+    if draft.has_blocks or draft.has_tool_steps:
+        steps = attachments.without_oldest(steps, budget.room - wanted, draft.frame)
     whole = opened(steps, counter)
     if (spare := budget.room - size_of(whole)) >= wanted:
         return whole, spare
@@ -149,7 +178,7 @@ class _Squeeze:
         self._steps, self._must_stay = list(steps), draft.must_stay
         self._budget, self._counter, self._addressable = budget, frame.counter, frame.addressable
         self._request = next((step for step in reversed(steps) if is_user_step(step)), None)
-        self._floor = budget.least_message
+        self._floor, self._question = budget.least_message, draft.question
         self._smallest: dict[int, tuple[Slot, int]] = {}
         self._spare_pins, self._spare_request = True, False
 
@@ -208,7 +237,7 @@ class _Squeeze:
         ]
 
     def _cut(self, slot: Slot, tokens: int) -> Slot:
-        result = cut(slot, tokens, self._counter, self._addressable)
+        result = cut(slot, tokens, self._counter, self._addressable, self._question)
         return result if result.size <= tokens or not tokens else self._cut(slot, 0)
 
     def _leasts(self, step: Step) -> list[int]:

@@ -14,15 +14,17 @@ from langmem_rolling.messages.providers.calls import (
     result_blocks,
     without_results,
 )
-from langmem_rolling.messages.providers.thinking import thinking_of, without_thinking
+from langmem_rolling.messages.providers.thinking import without_thinking
 from langmem_rolling.messages.text import (
     content_text,
     declared_role,
     encodable,
     fence,
+    is_bare,
     listed_calls,
     role_of,
     tool_calls_of,
+    without_forged_notes,
 )
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.changes import ADDED
@@ -65,7 +67,7 @@ Step = list[Slot]
 
 
 def size_of(steps: Iterable[Step]) -> int:
-    return sum(slot.size for step in steps for slot in step)
+    return sum([slot.size for step in steps for slot in step])
 
 
 def is_pinned_step(step: Step) -> bool:
@@ -86,10 +88,11 @@ class _Part(NamedTuple):
     role: str
 
 
-def arrange(records: Sequence[Record], count: Callable[[BaseMessage], int]) -> list[Step]:
+def arrange(records: Sequence[Record], counter: Counter) -> list[Step]:
     """Return steps in LangChain's form: each call has one result, and no system message stands."""
-    if all(map(_is_plain_text, records)):
-        return [[Slot(record.message, count(record.message), record)] for record in records]
+    if (plain := _plain_steps(records, counter)) is not None:
+        return plain
+    count = counter.message
     parts = [part for record in records for part in _parts(record)]
     request = max((at for at, part in enumerate(parts) if part.role == "user"), default=-1)
     steps: list[Step] = []
@@ -98,7 +101,7 @@ def arrange(records: Sequence[Record], count: Callable[[BaseMessage], int]) -> l
     while at < len(parts):
         record, message, role = parts[at]
         if role != "assistant":
-            said = _never_empty(message, role) if role == "user" else _note(parts[at])
+            said = _as_said(message) if role == "user" else _note(parts[at])
             steps.append([_slot(record, said, count)])
             at += 1
             continue
@@ -136,17 +139,21 @@ def _steps(
         yield [_slot(stray.record, _note(stray), count)]
 
 
-def _is_plain_text(record: Record) -> bool:
-    fields = record.message.__dict__
-    content = fields["content"]
-    return (
-        fields["type"] in ("human", "ai")
-        and type(content) is str
-        and not (fields.get("tool_calls") or fields.get("invalid_tool_calls"))
-        and not (fields["additional_kwargs"] and thinking_of(record.message))
-        and not (content.isspace() or not content)
-        and encodable(content) is content
-    )
+def _plain_steps(records: Sequence[Record], counter: Counter) -> list[Step] | None:
+    """Return a step for each message if all are mere text, which needs no mending."""
+    steps, sizes = [], counter.plain_sizes
+    for record in records:
+        message = record.message
+        fields = message.__dict__
+        if type(fields["content"]) is not str or not is_bare(message):
+            return None
+        if (size := sizes.get(key := hash((fields["type"], fields["content"])))) is None:
+            if _slot(record, _as_said(message), counter.message).message is not message:
+                return None
+            size = sizes[key] = counter.message(message)
+        # This skips a named tuple's own constructor, which takes longer than all of the above.
+        steps.append([tuple.__new__(Slot, (message, size, record, True))])
+    return steps
 
 
 def _parts(record: Record) -> Iterator[_Part]:
@@ -188,6 +195,14 @@ def _never_empty(message: BaseMessage, role: str) -> BaseMessage:
         return message
     said = message.additional_kwargs.get("refusal") or _NOTHING_SAID[role]
     return without_thinking(message).model_copy(update={"content": str(said)})
+
+
+def _as_said(message: BaseMessage) -> BaseMessage:
+    """Return a message in the user's role, which can't pass for one of our notes."""
+    content = without_forged_notes(message.content)
+    if content != message.content and role_of(message) == "user":
+        return message.model_copy(update={"content": content})
+    return _never_empty(message, "user")
 
 
 def without_empty_replies(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -54,7 +54,8 @@ def test_a_message_that_is_too_big_keeps_its_head_and_tail_and_a_pointer(memory,
 def test_a_huge_result_costs_neither_the_summary_nor_the_request(memory):
     step = [calling("read", "c"), ToolMessage("row " * 60_000, tool_call_id="c")]
     messages = window(memory, [*chat(20), HumanMessage("Read the file"), *step])
-    assert [message.type for message in messages] == ["system", "human", "ai", "tool"]
+    assert [message.type for message in messages] == ["human", "human", "ai", "tool"]
+    assert "<summary" in messages[0].text
     assert messages[1].text.endswith("Read the file")
 
 
@@ -71,9 +72,10 @@ def test_two_hundred_calls_at_once_fit(memory):
     calls = [{"name": "look", "id": f"c{n}", "args": {"n": n}} for n in range(200)]
     results = [ToolMessage("found " * 100, tool_call_id=call["id"]) for call in calls]
     messages = window(memory, ["Look at all", AIMessage("", tool_calls=calls), *results])
-    kept = len(messages[1].tool_calls)
+    (reply,) = [message for message in messages if message.type == "ai"]
+    kept = len(reply.tool_calls)
     assert kept > 3
-    assert f"{200 - kept} more calls" in messages[1].text
+    assert f"{200 - kept} more calls" in reply.text
 
 
 def test_an_image_stays_when_its_text_is_cut_and_goes_when_it_cannot_fit(open_memory):
