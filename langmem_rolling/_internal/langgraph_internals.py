@@ -13,6 +13,7 @@ from uuid import UUID
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.runtime import Runtime
+from langgraph.types import Command
 
 from langmem_rolling._internal.flow import Flow, arun, run
 from langmem_rolling.errors import RollingMemoryError
@@ -162,6 +163,12 @@ def nodes_around(config: RunnableConfig) -> Iterator[NodeRun]:
         if not graph.namespace:
             return
         config = graph.config
+
+
+def is_resumed(config: RunnableConfig) -> bool:
+    """Tell whether a node's outermost graph goes on from a pause, and has no input of its own."""
+    outermost = list(nodes_around(config))[-1:]
+    return any(isinstance(node.graph.input, Command | None) for node in outermost)
 
 
 def config_of_run(config: RunnableConfig) -> RunnableConfig | None:

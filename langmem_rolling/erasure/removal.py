@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from langmem_rolling._internal.hooks import Hooks
 from langmem_rolling.erasure.lineage import Walk, changed
-from langmem_rolling.erasure.marks import CALL
-from langmem_rolling.erasure.marks import quoted_by as quoted_by
+from langmem_rolling.erasure.marks import CALL, quoted_by
 from langmem_rolling.facts import ledger, standing
 from langmem_rolling.storage import (
     facts,

@@ -5,27 +5,38 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-from langchain_core.messages import RemoveMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain_core.messages import RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
+from langmem_rolling._internal import flow
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Call, Flow, both
-from langmem_rolling._internal.langgraph_internals import step_of
-from langmem_rolling.errors import InvalidInputError
+from langmem_rolling._internal.langgraph_internals import nodes_around, step_of
+from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.graph import Graph
-from langmem_rolling.identity.callers import identify
+from langmem_rolling.identity.callers import Caller, identify
+from langmem_rolling.identity.ownership import check_owner, is_erased
 from langmem_rolling.integrations.retrying import OutgrownError, send
 from langmem_rolling.messages.providers.caching import without_our_marks
 from langmem_rolling.messages.providers.limits import input_limit, refuse_server_state
+from langmem_rolling.storage import threads
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import agents_thread, model_call
 from langmem_rolling.window.fit import Window
 from langmem_rolling.window.tokens import REPLY_PRIMING
 
 Handler = Callable[[ModelRequest[Any]], Any]
+
+_NOT_RUN = "This call was not run, since the user has not approved it."
 
 
 class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
@@ -67,6 +78,27 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         yield from asked.keep(accepted.response.result)
         return accepted.response
 
+    def _wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Flow[Any]:
+        """Run no tool for a user who resumes another's thread. Their next step is refused."""
+        config, call = _running_config(), request.tool_call
+        caller = identify(self._core.settings, config, getattr(request.runtime, "context", None))
+        try:
+            if caller.user_id is not None and caller.thread_id:
+                self._check_owner(caller)
+        except OwnershipError:
+            # Raising would leave the call approved, for the owner's next resume to run.
+            return ToolMessage(_NOT_RUN, name=call["name"], tool_call_id=call["id"], status="error")
+        go = partial(handler, request)
+        return (yield from flow.call(Call(go, go)))
+
+    def _check_owner(self, caller: Caller) -> None:
+        with self._core.database.read() as session:
+            thread = threads.find(session, caller.thread_id or "")
+            if thread and caller.user_id != thread.user_id and not is_erased(session, thread):
+                check_owner(thread, caller.user_id)
+
     def _after_agent(
         self, state: AgentState[Any], runtime: Runtime[Any]
     ) -> Flow[dict[str, Any] | None]:
@@ -75,10 +107,14 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         config, messages = _running_config(), state["messages"]
         caller = identify(self._core.settings, config, runtime.context)
         thread = agents_thread(self._core, caller, config, messages, self._kind)
-        barred = yield from thread.end_turn(config, messages, step_of(config))
+        is_subgraph = len(list(nodes_around(config))) > 1
+        barred = yield from thread.end_turn(
+            config, messages, step_of(config), is_subgraph=is_subgraph
+        )
         return {"messages": [RemoveMessage(key) for key in barred if key]} if barred else None
 
     wrap_model_call, awrap_model_call = both(_wrap_model_call)
+    wrap_tool_call, awrap_tool_call = both(_wrap_tool_call)
     after_agent, aafter_agent = both(_after_agent)
 
 

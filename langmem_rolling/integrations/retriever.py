@@ -11,6 +11,7 @@ from pydantic import Field
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow, arun, run
 from langmem_rolling.identity.callers import optional_id, running_caller
+from langmem_rolling.identity.ownership import find_thread
 from langmem_rolling.identity.sharing import acting_user
 from langmem_rolling.messages.text import encodable, full_text, role_of
 from langmem_rolling.recall.shared_search import search
@@ -51,7 +52,9 @@ def make_retriever(
         user, thread = acting_user(core, ids[0], reads=True, config=config), ids[1]
         if not any(ids):
             whole = caller.user_id and core.settings.recall_scope == "user"
-            user, thread = caller.user_id, None if whole else caller.thread_id
+            user, thread = caller.user_id or None, None if whole else caller.thread_id
+            with core.database.read() as session:
+                find_thread(session, thread, caller.user_id)
         return (yield from search(core, query, user, thread, limit))
 
     return MemoryRetriever(search=find)

@@ -120,10 +120,11 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
         parts = [part for chunk in chunks if (part := _message_in(chunk))]
         reply = message_chunk_to_message(reduce(add, parts)) if parts else _reply_in(chunks[-1])
         accepted.learn_from(reply)
+        parsed = [x["parsed"] for x in chunks if parts and isinstance(x, dict) and x.get("parsed")]
         if thinking_of(reply):
             # The caller joins the chunks into a reply of their own, which has no stamp.
             note_served(accepted.window, self._core.served)
-        yield from asked.keep([reply])
+        yield from asked.keep([_reply_in(parsed[-1]) if parsed else reply])
 
     def _send(
         self,

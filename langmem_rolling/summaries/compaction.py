@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.messages.text import role_of
-from langmem_rolling.storage import messages, summaries, threads
+from langmem_rolling.storage import lineage, messages, summaries, threads
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Database
 from langmem_rolling.storage.summaries import Summary, covered
@@ -51,9 +51,12 @@ class Compaction:
         self._new: list[Summary] = []
         self._rewritten: dict[int, Summary] = {}
         self._dropped: list[Summary] = []
+        self._withheld: set[int] = set()
 
     def run(self, stretch: Sequence[Record], fits: Callable[[list[Summary]], bool]) -> Flow[bool]:
         """Return whether it was stored. It isn't if another came first, or the thread changed."""
+        with self._database.read() as session:
+            self._withheld = lineage.withheld(session, self._thread)
         stretch = self._reuse(stretch)
         yield from self._rewrite([summary for summary in self._tiles if summary.text is None])
         yield from self._extend(stretch)
@@ -101,7 +104,7 @@ class Compaction:
 
     def _write(self, groups: Sequence[Sequence[Record]]) -> Flow[list[tuple[str, bool]]]:
         """Return each group's summary, and whether it is extractive."""
-        said = [_without_prompt(group) for group in groups]
+        said = [[r for r in _without_prompt(g) if r.id not in self._withheld] for g in groups]
         texts = yield from self._summariser.summarise(
             [
                 (

@@ -1,6 +1,7 @@
 """Tells whether a model call belongs to the user's conversation or to a task, by where it runs."""
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from typing import Any, Literal, NamedTuple, get_args
 
 from langchain_core.messages import BaseMessage
@@ -53,7 +54,7 @@ def place_of(
     if state is None:
         state = conversation_in(nodes[0].graph.value(MESSAGES)) if nodes and depth else []
     if kind in ("conversation", "aside") or not (kind or tool_call or depth >= 0):
-        return Place("", state)
+        return Place("", _without_own_prompt(state, nodes))
 
     theirs = _conversation_around(nodes[max(depth, 0) :]) or []
     if nodes and not tool_call:
@@ -88,6 +89,18 @@ def _mark_tasks(messages: Sequence[BaseMessage], conversation: Sequence[BaseMess
         if role_of(message) == "user" and key_of(message) not in keys and not is_task(message):
             # A saver may be reading the old dict on another thread.
             message.additional_kwargs = {**message.additional_kwargs, TASK: True}
+
+
+def _without_own_prompt(
+    state: Sequence[BaseMessage], nodes: Sequence[NodeRun]
+) -> Sequence[BaseMessage]:
+    """Leave out the system messages with which a subgraph was handed the conversation."""
+    if not (
+        state and role_of(state[0]) == "system" and (around := _conversation_around(nodes[1:]))
+    ):
+        return state
+    keys = set(map(key_of, around))
+    return list(dropwhile(lambda m: role_of(m) == "system" and key_of(m) not in keys, state))
 
 
 def _starts_task(

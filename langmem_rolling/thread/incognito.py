@@ -9,12 +9,11 @@ from langmem_rolling._internal.core import Core
 from langmem_rolling.archive import incognito as marks
 from langmem_rolling.archive.placing import Listing, Origin, Placement, place
 from langmem_rolling.archive.scratch import Scratch
-from langmem_rolling.erasure.quotes import gone_among
-from langmem_rolling.erasure.removal import quoted_by
+from langmem_rolling.erasure.quotes import gone_among, quotes_in
 from langmem_rolling.facts import standing
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.identity.ownership import find_thread
-from langmem_rolling.messages.identity import Item
+from langmem_rolling.messages.identity import Item, is_answer
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.protocol import Session
@@ -65,15 +64,18 @@ class ReadOnlyWindow(OpenWindow):
     borrowed: Borrowed
 
 
-def settled(core: Core, caller: Caller, listing: Listing, origin: Origin) -> Caller:
+def settled(
+    core: Core, caller: Caller, listing: Listing, origin: Origin, *, is_resumed: bool = False
+) -> Caller:
     """Return the caller with the mode in which a model call runs."""
     if caller.mode != "on":
         return caller
     if caller.thread_id is None:
         return replace(caller, mode="read_only" if caller.user_id or core.retrievers else "off")
-    if not caller.is_aside:
+    if not (caller.is_aside or is_resumed):
         core.incognito.release_request(caller.thread_id, listing)
-    if core.incognito.ends(caller.thread_id, listing, origin):
+    is_open = is_resumed or not (listing.items and is_answer(listing.items[-1].message))
+    if is_open and core.incognito.ends(caller.thread_id, listing, origin):
         # It goes on with a turn that was begun incognito, and paused.
         return replace(caller, mode="off")
     return replace(caller, mode="read_only") if caller.is_aside else caller
@@ -150,7 +152,7 @@ def _without_erased_quotes(core: Core, caller: Caller, listing: Listing) -> List
 
     An erasure finds such results in the archive, where these never were.
     """
-    quotes = {id(item): refs for item in listing.items if (refs := quoted_by(item.message))}
+    quotes = {id(item): refs for item in listing.items if (refs := quotes_in(core, item.message))}
     if not quotes:
         return listing
     gone = gone_among(core, caller, set().union(*quotes.values()))
@@ -172,7 +174,12 @@ def _borrow(
     held = standing.held(session, thread)[1] if thread and thread.user_id else None
     if held is None and user_id and scope:
         room = Budget(limit, 0, 0, 0).facts
-        held = standing.strongest(session, scope, core.settings, room, counter.text)
+        others = (
+            []
+            if caller.chain
+            else standing.beside(session, core.settings, scope, thread.id if thread else 0)
+        )
+        held = standing.strongest(session, scope, core.settings, room, counter.text, others)
     if caller.chain:
         return Borrowed(user_id, None, None, held or (), chain=caller.chain)
     contents = None

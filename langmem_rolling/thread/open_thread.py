@@ -19,12 +19,13 @@ from langmem_rolling._internal.langgraph_internals import (
     GraphRun,
     NodeRun,
     checkpointer_of,
+    is_resumed,
     nodes_around,
     step_of,
 )
 from langmem_rolling.archive import incognito as marks
 from langmem_rolling.archive.placing import Listing, Origin
-from langmem_rolling.archive.writing import ADDITION
+from langmem_rolling.archive.writing import ADDITION, Stored
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.messages.identity import is_said, key_of
 from langmem_rolling.messages.parse import conversation_in
@@ -35,6 +36,9 @@ from langmem_rolling.thread.conversation import MESSAGES, Kind, place_of
 from langmem_rolling.thread.storing import archive
 from langmem_rolling.thread.turn import WHOLE, Turn, limit_for
 from langmem_rolling.window.changes import changes_between
+
+_THE_END = -2
+"""In the place of a step, once a graph has taken its last."""
 
 
 @dataclass(eq=False, repr=False)
@@ -55,18 +59,26 @@ class OpenThread:
     """Whether its model calls are given windows, so that its state needn't serve as one."""
     unanswered: list[object] = field(default_factory=list)
     """The models that were asked since one last answered. Any after the first is a fallback."""
+    first_added: int | None = None
+    """The position of the first message that the run archived."""
+    subgraph_ends: dict[object, int | None] = field(default_factory=dict)
+    """The step in which each subgraph ended, by the `key_of` its last message."""
 
     def turn(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Turn:
         """Return the turn that archives the conversation as it now stands."""
         listing, origin = Listing.of(messages), self._origin(config)
-        if listing.items and key_of(listing.items[-1].message) in self.seen:
+        if self._has_dropped(messages, step_of(config)):
+            origin = self._taking_back(origin)
+        elif listing.items and key_of(listing.items[-1].message) in self.seen:
             # Asking again takes back nothing that came meanwhile.
             origin = Origin(checkpointed=origin.checkpointed, start=messages, edited=False)
         elif (at := self._last_seen(messages)) is not None and messages[at + 1 :]:
             origin = replace(
                 origin, reply_id=messages[at + 1].id, rewound=False, names_checkpoint=False
             )
-        caller = incognito.settled(self.core, self.caller, listing, origin)
+        caller = incognito.settled(
+            self.core, self.caller, listing, origin, is_resumed=is_resumed(config)
+        )
         flush, emit = not self.flushes, running_stream()
         return Turn(caller, listing, origin, flush=flush, emit=emit, on_stored=self._note)
 
@@ -77,6 +89,7 @@ class OpenThread:
         step: int | None,
         *,
         is_last_write: bool = False,
+        is_subgraph: bool = False,
     ) -> Flow[set[str | None]]:
         """Archive what a state has gained since its last model call. Return the ids to remove."""
         if self.caller.thread_id is None or self.caller.mode != "on" or not state:
@@ -87,7 +100,9 @@ class OpenThread:
         is_erased = self.seen and self._last_seen(said) is None
         said = list(state) if is_erased else said
         last = self._last_seen(said)
-        if last is None or said[last] != self.seen[key_of(said[last])]:
+        if has_dropped := not is_subgraph and self._has_dropped(said, _THE_END):
+            turn = Turn(self.caller, Listing.of(said), self._taking_back(known))
+        elif last is None or said[last] != self.seen[key_of(said[last])]:
             # No model was called, as when a guardrail answers, or its reply has been rewritten.
             turn = self.turn(config, said)
         else:
@@ -100,8 +115,10 @@ class OpenThread:
                 reply_id=next((message.id for message in said[last + 1 :]), None),
             )
             turn = Turn(self.caller, Listing.of(said[first:]), origin, on_stored=self._note)
-        if not self.has_archived(said):
+        if has_dropped or not self.has_archived(said):
             yield from archive(self.core, replace(turn, flush=is_last_write or not self.flushes))
+        if is_subgraph and said and not self.caller.chain:
+            self.subgraph_ends[key_of(said[-1])] = step_of(config)
         is_removable = known.checkpointed and not is_erased
         return self.barred & {message.id for message in state} if is_removable else set()
 
@@ -117,21 +134,38 @@ class OpenThread:
             # A run that fails is not acknowledged. One that pauses may never call a model again.
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
                 return None
-            state = conversation_in(graph.value(MESSAGES))
-            step = step_of(config) if graph.namespace else graph.last_step
-            return (yield from self.end_turn(config, state, step))
+            if error is None and self.origin is not None and not graph.namespace:
+                # Our checkpointer has seen it end.
+                return None
+            state, is_subgraph = conversation_in(graph.value(MESSAGES)), bool(graph.namespace)
+            step = step_of(config) if is_subgraph else graph.last_step
+            return (
+                yield from self.end_turn(config, state, step, is_subgraph=is_subgraph and not error)
+            )
 
-        # Our checkpointer sees the outermost graph end.
-        is_watched = self.origin is not None and not graph.namespace
-        if not is_watched and graph.notes.setdefault((self, "end"), finish) is finish:
+        if graph.notes.setdefault((self, "end"), finish) is finish:
             graph.at_end(finish)
+
+    def _has_dropped(self, state: Sequence[BaseMessage], step: int | None) -> bool:
+        """Tell whether a subgraph's messages were archived, and then not passed on to the state."""
+        earlier = {key for key, ended in self.subgraph_ends.items() if ended != step}
+        self.subgraph_ends = {k: at for k, at in self.subgraph_ends.items() if k not in earlier}
+        return bool(earlier and state and earlier - set(map(key_of, state)))
+
+    def _taking_back(self, origin: Origin) -> Origin:
+        self.seen.clear()
+        return Origin(
+            checkpointed=origin.checkpointed, rewound=True, rewound_to=self.first_added or 0
+        )
 
     def _last_seen(self, messages: Sequence[BaseMessage]) -> int | None:
         places = reversed(range(len(messages) if self.seen else 0))
         return next((at for at in places if key_of(messages[at]) in self.seen), None)
 
-    def _note(self, listing: Listing, barred: Sequence[BaseMessage]) -> None:
-        self.barred.update(message.id for message in barred)
+    def _note(self, listing: Listing, stored: Stored) -> None:
+        self.barred.update(message.id for message in stored.barred)
+        if self.first_added is None and stored.added:
+            self.first_added = stored.added[0].position
         for item in listing.items[-1:]:
             self.seen[key_of(item.message)] = item.message
 
@@ -208,6 +242,10 @@ def model_call(
         prompt = [item.message for item in turn.listing.prompt]
         turn = replace(turn, origin=WHOLE, system=[*system, *prompt])
     thread.has_windows = True
+    if nodes and caller.mode != "on" and caller.thread_id and (chain or caller.is_aside):
+        # This may be the only call of an incognito turn, which must not be archived later.
+        said = Listing.of(conversation_in(nodes[-1].graph.value(MESSAGES)))
+        incognito.note_incognito(core, caller, said)
     if nodes and turn.caller.mode == "on":
         # The middleware has a node of its own at its agent's end.
         if is_in_state and agent_state is None:

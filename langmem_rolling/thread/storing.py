@@ -63,7 +63,7 @@ def store(core: Core, session: Session, turn: Turn, now: datetime) -> writing.St
     stored = _admit(core, session, turn.caller, listing, turn.origin, now)
     references.keep(core, session, listing, stored)
     if turn.on_stored:
-        turn.on_stored(listing, stored.barred)
+        turn.on_stored(listing, stored)
     return stored
 
 

@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling.archive.placing import Listing, Origin
+from langmem_rolling.archive.writing import Stored
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.messages.providers.limits import window_limit
@@ -46,7 +47,7 @@ class Turn:
     """False where a later write of the same turn will flush the archive to disk."""
     emit: Callable[[Any], None] | None = None
     """Writes to the custom stream of the caller's graph."""
-    on_stored: Callable[[Listing, Sequence[BaseMessage]], None] | None = None
+    on_stored: Callable[[Listing, Stored], None] | None = None
     """Is given the list, and those of its messages that are a refused user's or were erased."""
 
     def announce(self, core: Core, event: Callable[[], object]) -> None:

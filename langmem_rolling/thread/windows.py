@@ -14,6 +14,7 @@ from langmem_rolling.facts import standing
 from langmem_rolling.identity import sharing
 from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.messages.identity import key_of
+from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.thread import incognito, resent, storing
@@ -41,7 +42,7 @@ def open_window(core: Core, turn: Turn) -> Flow[OpenWindow]:
         timezone=turn.caller.timezone,
     )
     if turn.caller.mode != "on":
-        return _open_in_ram(core, turn, frame)
+        return (yield from _open_in_ram(core, turn, frame))
     with storing.barring_the_refused(core, turn), core.database.write(flush=turn.flush) as session:
         placed = resent.placed_before(core.database, session, turn)
         new = replace(turn, listing=placed.rest_of(turn.listing)) if placed else turn
@@ -61,8 +62,13 @@ def open_window(core: Core, turn: Turn) -> Flow[OpenWindow]:
     return opened
 
 
-def _open_in_ram(core: Core, turn: Turn, frame: Frame) -> OpenWindow:
+def _open_in_ram(core: Core, turn: Turn, frame: Frame) -> Flow[OpenWindow]:
     caller = turn.caller
+    if core.settings.shared_ids and caller.thread_id:
+        with core.database.read() as session:
+            stored_thread = threads.find(session, caller.thread_id)
+        if stored_thread:
+            yield from quotes.follow_departures(core, stored_thread)
     with storing.barring_the_refused(core, turn):
         listing, borrowed = incognito.read(
             core, caller, turn.listing, turn.origin, frame.limit, frame.counter
@@ -136,7 +142,7 @@ def finish_window(core: Core, turn: Turn, opened: OpenWindow) -> Flow[Window]:
         )
         draft = replace(draft, facts=[*draft.facts, *theirs])
     window, request = Window.of(draft), _question(draft)
-    facts = list(draft.facts[: len(window.notes.facts)])
+    facts = list(window.notes.facts)
     reads = is_for_model and turn.caller.mode != "off"
     if request and reads and draft.budget.recall:
         window, recalled = yield from with_recall(core, window, request, shared, owner)

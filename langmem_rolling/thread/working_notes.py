@@ -6,7 +6,7 @@ from dataclasses import replace
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, full_text
-from langmem_rolling.storage import messages, summaries, threads
+from langmem_rolling.storage import lineage, messages, summaries, threads
 from langmem_rolling.storage import working_notes as stored
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.summaries import working_notes
@@ -38,6 +38,7 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
                 for r in step_around(session, thread, unread[0])
                 if r.position <= unread[0].position
             ]
+        unread = lineage.usable(session, thread, unread)
         kept, stop = _kept_results(session, draft, old), summaries.covered(draft.contents.summaries)
         # So `cleared` also tells whether the summaries have read any tool's result.
         if (

@@ -1,9 +1,11 @@
 """What a node or a middleware changes in the conversation for one call: sent, and not archived."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
+from itertools import islice, takewhile
 from operator import is_
 
 from langchain_core.messages import BaseMessage
@@ -12,6 +14,8 @@ from langmem_rolling.messages.identity import digest_of, is_answer, is_said, key
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.threads import Thread
+
+_WORD = re.compile(r"[^\W\u3400-\u9fff]+|\w")
 
 ADDED, ADDED_REQUEST = -1, 0
 """In the place of a row id, for an added message and for one that is the call's request."""
@@ -108,17 +112,41 @@ def changes_between(
 def _places(state: Sequence[BaseMessage], handed: Sequence[BaseMessage]) -> dict[int, int]:
     """Return where in the state each handed message stands, by its id or else by its words."""
     by_key = {key_of(message): at for at, message in enumerate(state)}
-    places = {at: by_key[key] for at, m in enumerate(handed) if (key := key_of(m)) in by_key}
-    if len(places) in (len(state), len(handed)):
-        return places
-    for at, (original, message) in enumerate(zip(state, handed, strict=False)):
-        if places.get(at, at) != at or digest_of(original) != digest_of(message):
-            break
-        places[at] = at
-    by_words: dict[int, list[int]] = {}
-    for at in sorted(set(range(len(state))) - set(places.values())):
-        by_words.setdefault(digest_of(state[at]), []).append(at)
-    for at in reversed(range(len(handed))):
-        if at not in places and (same := by_words.get(digest_of(handed[at]))):
-            places[at] = same.pop()
+    by_id = {at: by_key[key] for at, m in enumerate(handed) if (key := key_of(m)) in by_key}
+    if len(by_id) in (len(state), len(handed)):
+        return by_id
+    rest = [at for at, m in enumerate(handed) if role_of(m) != "system" or at in by_id]
+    said = [at for at, m in enumerate(state) if role_of(m) != "system"]
+    places = _prompt_places(state, handed) | by_id
+    if [digest_of(handed[at]) for at in rest[: len(said)]] == [digest_of(state[at]) for at in said]:
+        return dict(zip(rest, said, strict=False)) | places
+    free = sorted(set(said) - set(places.values()))
+    for at in reversed(rest):
+        if at not in places and (found := _nearest(state, free, handed[at])):
+            places[at] = found[0]
+        del free[bisect_left(free, places.get(at, len(state))) :]
+    for last in rest[-1:]:
+        # A template around the question is a request of its own.
+        if last not in by_id and digest_of(state[places.get(last, -1)]) != digest_of(handed[last]):
+            places.pop(last, None)
+    # A node that redacts each message may leave nothing of the first ones.
+    first = list(takewhile(lambda at: at not in places, rest))
+    if len(places) > 1 and [role_of(handed[x]) for x in first] == [role_of(state[x]) for x in free]:
+        places |= dict(zip(first, free, strict=True))
     return places
+
+
+def _prompt_places(state: Sequence[BaseMessage], handed: Sequence[BaseMessage]) -> dict[int, int]:
+    known = {digest_of(m): at for at, m in enumerate(state) if role_of(m) == "system"}
+    given = ((at, digest_of(m)) for at, m in enumerate(handed) if role_of(m) == "system")
+    return {at: known[digest] for at, digest in given if digest in known}
+
+
+def _nearest(state: Sequence[BaseMessage], free: list[int], message: BaseMessage) -> list[int]:
+    """Return the last free place that has a message's words. The very last may be reworded."""
+    if free and role_of(original := state[free[-1]]) == role_of(message):
+        old, new = (set(_WORD.findall(m.text.casefold())) for m in (original, message))
+        if 2 * len(old & new) > min(len(old), len(new)):
+            return free[-1:]
+    same = (at for at in reversed(free) if digest_of(state[at]) == digest_of(message))
+    return list(islice(same, 1))

@@ -13,7 +13,6 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.messages.text import content_text, role_of, tool_calls_of
-from langmem_rolling.recall.excerpts import fact_line
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import messages, summaries, threads, working_notes
 from langmem_rolling.storage.facts import FactRow
@@ -289,8 +288,7 @@ class Draft:
 
     @cached_property
     def notes(self) -> Notes:
-        facts = [fact_line(fact.text, fact.valid_from, self.zone) for fact in self.facts]
-        role = self.frame.settings.summary_role
+        facts, role = self.facts, self.frame.settings.summary_role
         contents, shown = self.contents, self.contents.summaries
         if contents.carried and (request := contents.request):
             shown = [

@@ -5,7 +5,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langmem_rolling import OwnershipError, StorageError
+from langmem_rolling import OwnershipError, RollingMemory, StorageError
 from tests.support.chats import chat, config, contents
 from tests.support.echoing import Echoing
 from tests.support.graphs import chatbot
@@ -198,36 +198,36 @@ def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
     Echoing(seed, database).play()
 
 
-def moved(memory, make_memory, tmp_path):
+def moved(memory, tmp_path):
     """Return a new memory that holds Ming's export."""
-    other = make_memory(tmp_path / "other.db")
+    other = RollingMemory(database=":memory:")
     other.import_file(memory.export(tmp_path / "ming.jsonl", user_id="ming"), user_id="ming")
     return other
 
 
-def test_an_export_keeps_what_was_made_from_what(memory, make_memory, tmp_path):
+def test_an_export_keeps_what_was_made_from_what(memory, tmp_path):
     memory.add([HumanMessage("My account ends in QX551.")], thread_id="a", user_id="ming")
     answer(memory, "b", "Look it up.", calling("search_memory", query="account"), "It is QX551.")
-    other = moved(memory, make_memory, tmp_path)
+    other = moved(memory, tmp_path)
     assert "QX551" in other.history("b")[2].text
     other.forget(thread_id="a")
     assert found(other, "QX551") == []
     assert ["QX551" in message.text for message in other.history("b")] == [False] * 3 + [True]
 
 
-def test_an_export_keeps_a_forgotten_facts_source_out_of_recall(memory, make_memory, tmp_path):
+def test_an_export_keeps_a_forgotten_facts_source_out_of_recall(memory, tmp_path):
     keep = calling("remember_fact", fact="Ming is allergic to peanuts.")
     answer(memory, "a", "I am allergic to peanuts.", keep, "Noted.")
     memory.forget(fact_id=memory.facts("ming")[0].id, user_id="ming")
-    other = moved(memory, make_memory, tmp_path)
+    other = moved(memory, tmp_path)
     assert other.history("a")[0].text == "I am allergic to peanuts."
     assert found(other, "peanuts") == [] and other.facts("ming") == []
 
 
-def test_an_export_keeps_pins_metadata_and_the_diary(memory, make_memory, tmp_path):
+def test_an_export_keeps_pins_metadata_and_the_diary(memory, tmp_path):
     memory.remember("Ming is a vet.", user_id="ming", pinned=True, metadata={"from": "form"})
     answer(memory, "a", "Plan my trip to Lisbon.", "Done.")
     answer(memory, "b", "Let's go on.", "Gladly.")
-    other = moved(memory, make_memory, tmp_path)
+    other = moved(memory, tmp_path)
     assert [(x.pinned, x.metadata) for x in other.facts("ming")] == [(True, {"from": "form"})]
     assert other.threads("ming")[1].diary == "The user said: “Plan my trip to Lisbon.”"

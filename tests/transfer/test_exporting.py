@@ -51,9 +51,9 @@ def learn(memory, thread_id, message_id, text, replaces=()):
         thread = threads.find(session, thread_id)
         (source,) = [r for r in messages.branch(session, thread) if r.message.id == message_id]
         facts.mark(session, thread.scope, [source.id], facts.READ)
-        arguments = source.created_at, facts.EXTRACTED, [source.id], replaces
+        new = ledger.statement(text, source.created_at, facts.EXTRACTED)
         entries.mention(session, thread.scope, [source.id], pack_time(NOW), pack_time(NOW))
-        return ledger.record(session, thread.scope, text, *arguments).id
+        return ledger.record(session, thread.scope, new, [source.id], replaces).id
 
 
 @pytest.fixture

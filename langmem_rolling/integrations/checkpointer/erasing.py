@@ -14,7 +14,14 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.integrations.checkpointer import blobs, packing, tables
 from langmem_rolling.integrations.checkpointer.blobs import Instance
 from langmem_rolling.integrations.checkpointer.packing import Part
-from langmem_rolling.messages.identity import MEMORY_OPENING, OURS, digest_of, hash_text, id_hash
+from langmem_rolling.messages.identity import (
+    MEMORY_OPENING,
+    OURS,
+    digest_of,
+    hash_text,
+    id_hash,
+    is_sealed,
+)
 from langmem_rolling.messages.parse import parse_message
 from langmem_rolling.storage import messages as archived
 from langmem_rolling.storage import threads
@@ -174,8 +181,9 @@ def _texts(data: Any) -> Iterator[str]:
 
 def _is_notes(fields: dict[Any, Any]) -> bool:
     marks = fields.get("additional_kwargs") or ()
-    is_ours = fields.get("role") == "system" or OURS in marks
-    return is_ours and (blobs.as_text(fields.get("content")) or "").startswith(MEMORY_OPENING)
+    text = blobs.as_text(fields.get("content")) or ""
+    is_ours = fields.get("role") == "system" or OURS in marks or is_sealed(text)
+    return is_ours and text.startswith(MEMORY_OPENING)
 
 
 def _is_quotable(text: str) -> bool:
