@@ -1,16 +1,19 @@
-"""Measures the evidence that reaches the window, beside plain BM25 and plain vectors.
+"""Measures the evidence that reaches the window, beside plain BM25 given as many tokens.
 
-python -m benchmarks.recall DATA_FOLDER [--signals]
+python -m benchmarks.recall DATA_FOLDER [--half even|odd] [--signals] [--local] [--archives FOLDER]
 """
 
 import argparse
-import math
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
-from uuid import uuid4
+
+import tiktoken
 
 from benchmarks import recall_peers
 from benchmarks.recall_data import (
@@ -23,78 +26,95 @@ from benchmarks.recall_data import (
     share,
     with_preferences,
 )
-from langmem_rolling import RollingMemory
+from langmem_rolling import Context, RollingMemory
 from langmem_rolling.recall.weights import Weights
 
-WITHOUT = {
-    "context": {"neighbour": 0, "answer": 0, "topic": 0},
-    "damping long replies": {"long_reply": 1},
-    "preferences for advice": {"preference": 0, "mark": 1e-6},
-    "the named speaker": {"speaker": 0},
-    "the named time": {"date": 0},
-    "kinds of thing": {"kind": 0},
-    "substance": {"substance": 0},
-    "keeping quiet": {"coverage": 0, "own_coverage": 0},
-}
+WITHOUT: dict[str, dict[str, float]] = {}
 UNSEEN = TURNS["unseen"]
+ORDINARY_ROOM = 1_600
+# A peer's message is charged as ours is: a heading, and an excerpt of a long one.
+HEADING_TOKENS, EXCERPT_CHARACTERS = 14, 600
+REPLAYED_TURNS = 30
 
-EVIDENCE = "Evidence in the window, or in a peer's top ten"
-SEARCH = "Evidence in the top ten of `search`"
-QUIET = "Small talk and unrelated turns that recall anything"
-SIGNALS = "Points of evidence in the window that each signal adds, with no model"
+EVIDENCE, TOKENS = "evidence in the window, %", "mean window, tokens"
+SEARCH = "evidence in the top ten of `search`, %"
+LOUD = "unrelated turns that recall, %"
+ROOMY = "the user's own turns that take over a tenth, %"
 
-Tables = dict[str, dict[str, list[float]]]
-
-
-def recalled(memory: RollingMemory, questions: Iterable[dict], **weights: float) -> list[list[str]]:
-    """Ask each question in a new thread, and return the ids of the messages in its window."""
-    # No question may help a later one, by staying in the archive or by restoring a memory.
-    memory._core.recall.weights = Weights(mention_bar=math.inf, **weights)
-    found = []
-    for question in questions:
-        # An erased thread's id would bar the turns that a follow-up is handed again.
-        thread_id = uuid4().hex
-        said = [*map(tuple, question.get("before", ())), ("user", question["question"])]
-        context = memory.prepare(said, thread_id=thread_id, user_id=USER)
-        found.append([hit.message.id for hit in context.recalled])
-        memory.forget(thread_id=thread_id, scrub=False)
-    return found
+Figures = dict[str, list[float]]
 
 
-def measure_peers(history: History, embeddings: Remembering, tables: Tables) -> None:
-    said = history.messages
+@cache
+def count(text: str) -> int:
+    return len(tiktoken.get_encoding("o200k_base").encode_ordinary(text))
+
+
+@contextmanager
+def opened(history: History, path: Path, embeddings: object = None) -> Iterator[RollingMemory]:
+    """Open a history's archive, which is written only if its file isn't there."""
+    is_new, now = not path.exists(), history.now
+    with RollingMemory(database=path, embeddings=embeddings, clock=lambda: now) as memory:
+        if is_new:
+            history.archive(memory)
+        yield memory
+
+
+def window(memory: RollingMemory, question: str, before: Iterable[list[str]] = ()) -> Context:
+    """Ask in a new thread that stores nothing, so that no question helps a later one."""
+    said = [*map(tuple, before), ("user", question)]
+    return memory.prepare(said, thread_id="asking", user_id=USER, memory_mode="read_only")
+
+
+def evidence(memory: RollingMemory, history: History) -> tuple[list[float], list[float]]:
+    """Return the percentage of each question's evidence that its window has, and the sizes."""
+    shares, sizes = [], []
+    for question in history.questions:
+        context = window(memory, question["question"], question.get("before", ()))
+        shares.append(100 * share(question, (hit.message.id for hit in context.recalled)))
+        sizes.append(context.tokens)
+    return shares, sizes
+
+
+def measure(memory: RollingMemory, history: History, figures: Figures, signals: bool) -> None:
+    whole, sizes = evidence(memory, history)
+    figures[EVIDENCE] += whole
+    figures[TOKENS] += sizes
+    for question in history.questions:
+        hits = memory.search(question["question"], user_id=USER)
+        figures[SEARCH].append(100 * share(question, (hit.message.id for hit in hits)))
+    for text in UNSEEN["zh" if history.language == "zh" else "idle"]:
+        figures[LOUD].append(100 * bool(window(memory, text).recalled))
+    said = [m["content"] for m in history.messages if m["role"] == "user" and m["content"]]
+    for text in said[:: max(len(said) // REPLAYED_TURNS, 1)]:
+        figures[ROOMY].append(
+            100 * (window(memory, text).tokens > ORDINARY_ROOM + count(text) + 50)
+        )
+    for signal, weights in WITHOUT.items() if signals else ():
+        memory._core.recall.weights = Weights(**weights)
+        without, _ = evidence(memory, history)
+        figures[f"points from {signal}"] += [a - b for a, b in zip(whole, without, strict=True)]
+
+
+def measure_peers(history: History, embeddings: Remembering | None, figures: Figures) -> None:
+    """Give each peer's best messages the room that our windows took on average."""
+    said, room = history.messages, fmean(figures[TOKENS])
     # The peers have no field for the speaker, whom many questions name.
     texts = [f"{m['name']}: {m['content']}" if m["name"] else m["content"] for m in said]
-    peers = {
-        "plain BM25 (SQLite FTS5)": recall_peers.fts5,
-        "plain vectors (LangGraph's store)": recall_peers.langgraph_store,
-    }
-    if find_spec("mem0"):
-        peers["Mem0"] = recall_peers.mem0
+    peers = {"plain BM25": recall_peers.fts5(texts)}
+    if embeddings:
+        peers["plain vectors"] = recall_peers.langgraph_store(texts, embeddings)
+        if find_spec("mem0"):
+            peers["Mem0"] = recall_peers.mem0(texts, embeddings)
     for name, peer in peers.items():
-        with peer(texts, embeddings) as search:
-            tables[EVIDENCE][name] += [
-                share(q, (said[at]["id"] for at in search(q["question"])))
-                for q in history.questions
-            ]
-
-
-def measure(
-    history: History, embeddings: Remembering | None, tables: Tables, signals: bool = False
-) -> None:
-    name, now = 'ours, `"local"`' if embeddings else "ours, no model", history.now
-    idle = UNSEEN["zh" if history.language == "zh" else "idle"]
-    with RollingMemory(database=":memory:", embeddings=embeddings, clock=lambda: now) as memory:
-        history.archive(memory)
-        for question in history.questions:
-            hits = memory.search(question["question"], user_id=USER)
-            tables[SEARCH][name].append(share(question, (hit.message.id for hit in hits)))
-        whole = list(map(share, history.questions, recalled(memory, history.questions)))
-        tables[EVIDENCE][name] += whole
-        tables[QUIET][name] += map(bool, recalled(memory, [{"question": t} for t in idle]))
-        for signal, weights in WITHOUT.items() if signals else ():
-            without = map(share, history.questions, recalled(memory, history.questions, **weights))
-            tables[SIGNALS][signal] += [a - b for a, b in zip(whole, without, strict=True)]
+        with peer as search:
+            for question in history.questions:
+                asked = [*(text for _, text in question.get("before", ())), question["question"]]
+                left, found = room - sum(map(count, asked)), []
+                for at in search(" ".join(asked)):
+                    if (cost := HEADING_TOKENS + count(texts[at][:EXCERPT_CHARACTERS])) <= left:
+                        found.append(said[at]["id"])
+                        left -= cost
+                figures[f"{name} at equal tokens, %"].append(100 * share(question, found))
 
 
 def all_sets(folder: Path) -> dict[str, list[History]]:
@@ -109,30 +129,32 @@ def all_sets(folder: Path) -> dict[str, list[History]]:
     return sets
 
 
-def report(results: dict[str, Tables]) -> None:
-    for title, column in next(iter(results.values())).items():
-        print(f"## {title}\n")
-        rows = {
-            row: [f"{100 * fmean(tables[title][row]):.1f}" for tables in results.values()]
-            for row in column
-        }
-        print_table(["%", *results], rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--half", choices=["even", "odd"], help="only every other history")
+    parser.add_argument("--sets", nargs="+", help="only these sets")
     parser.add_argument("--signals", action="store_true", help="also leave out each signal in turn")
+    parser.add_argument("--local", action="store_true", help='use embeddings="local"')
+    parser.add_argument("--archives", type=Path, help="keep the archives here, for the next run")
     options = parser.parse_args()
-    embeddings = Remembering()
-    results: dict[str, Tables] = {}
-    for name, histories in all_sets(options.folder).items():
-        results[name] = defaultdict(lambda: defaultdict(list))
-        for history in histories:
-            measure_peers(history, embeddings, results[name])
-            measure(history, None, results[name], options.signals)
-            measure(history, embeddings, results[name])
-    report(results)
+    embeddings = Remembering() if options.local else None
+    half = {None: slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2)}[options.half]
+    results: dict[str, Figures] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := options.archives or Path(scratch)).mkdir(exist_ok=True)
+        for name, histories in all_sets(options.folder).items():
+            if options.sets and name not in options.sets:
+                continue
+            figures = results[name] = defaultdict(list)
+            for number, history in list(enumerate(histories))[half]:
+                path = folder / f"{name} {number}{' local' * options.local}.db"
+                with opened(history, path, embeddings) as memory:
+                    measure(memory, history, figures, options.signals)
+            for history in histories[half]:
+                measure_peers(history, embeddings, figures)
+    rows = {row: [f"{fmean(one[row]):.1f}" for one in results.values()] for row in figures}
+    print_table(["", *results], rows)
 
 
 if __name__ == "__main__":

@@ -18,20 +18,33 @@ from benchmarks.recall_data import USER
 from langmem_rolling.recall.words import STOP_WORDS
 
 Search = Callable[[str], list[int]]
-"""From a question to the indexes of its ten best texts."""
+"""From a question to the indexes of its best texts."""
+
+# More messages than any window holds.
+MOST = 400
+
+
+def in_pairs(text: str) -> str:
+    """Write each run of Chinese as its overlapping pairs, which FTS5 takes for words."""
+
+    def pairs(run: re.Match[str]) -> str:
+        return " " + " ".join(run[0][at : at + 2] for at in range(max(len(run[0]) - 1, 1))) + " "
+
+    return re.sub("[\u4e00-\u9fff]+", pairs, text)
 
 
 def fts5_table(connection: sqlite3.Connection, texts: list[str]) -> None:
     connection.execute("CREATE VIRTUAL TABLE said USING fts5(text, tokenize='porter unicode61')")
     with connection:
-        connection.executemany("INSERT INTO said (rowid, text) VALUES (?, ?)", enumerate(texts))
+        rows = enumerate(map(in_pairs, texts))
+        connection.executemany("INSERT INTO said (rowid, text) VALUES (?, ?)", rows)
 
 
-def fts5_search(connection: sqlite3.Connection, question: str) -> list[int]:
-    words = [word for word in re.findall(r"\w+", question.lower()) if word not in STOP_WORDS]
+def fts5_search(connection: sqlite3.Connection, question: str, limit: int = 10) -> list[int]:
+    words = [w for w in re.findall(r"\w+", in_pairs(question).lower()) if w not in STOP_WORDS]
     rows = connection.execute(
-        "SELECT rowid, text FROM said WHERE said MATCH ? ORDER BY rank LIMIT 10",
-        [" OR ".join(f'"{word}"' for word in words) or '""'],
+        "SELECT rowid, text FROM said WHERE said MATCH ? ORDER BY rank LIMIT ?",
+        [" OR ".join(f'"{word}"' for word in words) or '""', limit],
     )
     return [key for key, _ in rows]
 
@@ -61,17 +74,17 @@ def fill_store(store: BaseStore, texts: list[str]) -> None:
 
 
 @contextmanager
-def fts5(texts: list[str], embeddings: Embeddings) -> Iterator[Search]:
+def fts5(texts: list[str]) -> Iterator[Search]:
     with closing(sqlite3.connect(":memory:")) as connection:
         fts5_table(connection, texts)
-        yield lambda question: fts5_search(connection, question)
+        yield lambda question: fts5_search(connection, question, MOST)
 
 
 @contextmanager
 def langgraph_store(texts: list[str], embeddings: Embeddings) -> Iterator[Search]:
     index = {"embed": embeddings, "dims": len(embeddings.embed_query("a")), "fields": ["text"]}
     fill_store(store := InMemoryStore(index=index), texts)
-    yield lambda query: [int(item.key) for item in store.search((USER,), query=query, limit=10)]
+    yield lambda query: [int(item.key) for item in store.search((USER,), query=query, limit=MOST)]
 
 
 @contextmanager
@@ -95,7 +108,7 @@ def mem0(texts: list[str], embeddings: Embeddings) -> Iterator[Search]:
             memory.add(text, user_id=USER, metadata={"at": at}, infer=False)
 
         def search(question: str) -> list[int]:
-            found = memory.search(question, filters={"user_id": USER}, top_k=10)
+            found = memory.search(question, filters={"user_id": USER}, top_k=MOST)
             return [result["metadata"]["at"] for result in found["results"]]
 
         yield search

@@ -3,9 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from dateutil.relativedelta import relativedelta  # type: ignore[import-untyped]
+
+# The dates of one form that are read in a text.
+_MOST = 4
 
 
 class Period(NamedTuple):
@@ -20,27 +24,30 @@ class Period(NamedTuple):
         return f"{self.first} to {self.last}"
 
 
-def find_period(folded: str, today: date) -> tuple[Period | None, str]:
-    """Return the period that a folded text names, if any, and the text without its words.
+def find_periods(folded: str, today: date) -> tuple[list[Period], str]:
+    """Return each reading of the time that a folded text names, and the text without its words.
 
-    Of several dates, it is the span of all. A date with no year is the latest such day so far.
+    Of several dates, a reading is the span of all. A date with no year is the latest such day so
+    far. 03/04/2024 has two readings.
     """
-    found: list[Period] = []
-    rest = folded
-    for match, period in _dates(folded, today) if _ANY_DATE.search(folded) else ():
-        start, stop = match.span()
-        found.append(period)
-        if folded.endswith("since ", 0, start) or match[0].startswith("since"):
-            found.append(Period(today, today))
-        rest = rest[:start] + " " * (stop - start) + rest[stop:]
-    if not found:
-        return None, folded
-    return Period(min(p.first for p in found), max(p.last for p in found)), rest
+    readings, rest = set(), folded
+    for text in {folded, _AMBIGUOUS.sub(r"\3\2\1", folded)} if _ANY_DATE.search(folded) else ():
+        found: list[Period] = []
+        for match, period in _dates(text, today):
+            start, stop = match.span()
+            found.append(period)
+            if text.endswith("since ", 0, start) or match[0].startswith("since"):
+                found.append(Period(today, today))
+            rest = rest[:start] + " " * (stop - start) + rest[stop:]
+        if found:
+            readings.add(Period(min(p.first for p in found), max(p.last for p in found)))
+    return sorted(readings), rest
 
 
 def relative_dates(folded: str, today: date) -> dict[str, Period]:
     """Return the words, such as "yesterday", that name other days by the day they were said."""
-    found = _dates(folded, today) if _ANY_RELATIVE.search(folded) else ()
+    cues = _ENGLISH_CUES if folded.isascii() else _RELATIVE_CUES
+    found = _dates(folded, today) if any(map(folded.__contains__, cues)) else ()
     return {
         match[0]: period
         for match, period in sorted(found, key=lambda pair: pair[0].start())
@@ -52,7 +59,7 @@ def relative_dates(folded: str, today: date) -> dict[str, Period]:
 
 def _dates(folded: str, today: date) -> Iterator[tuple[re.Match[str], Period]]:
     for cue, pattern, read in _ENGLISH_RULES if folded.isascii() else _RULES:
-        for match in _matches(pattern, folded) if cue.search(folded) else ():
+        for match in islice(pattern.finditer(folded), _MOST) if cue.search(folded) else ():
             try:
                 period = read(match, today)
             except (ValueError, OverflowError):
@@ -60,10 +67,6 @@ def _dates(folded: str, today: date) -> Iterator[tuple[re.Match[str], Period]]:
             yield match, period
             start, stop = match.span()
             folded = folded[:start] + " " * (stop - start) + folded[stop:]
-
-
-def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    return (match for _, match in zip(range(4), pattern.finditer(text), strict=False))
 
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -332,9 +335,12 @@ _ANY_DATE = re.compile(
     rf"\d{{4}}|day|night|tomorrow| ago|ast |this |next |earlier | from now|[^\0-\x7f]"
     rf"|\b(?:{_ANY_MONTH})"
 )
-_ANY_RELATIVE = re.compile(
-    r"yesterday|tomorrow| ago|last |next |this \w+(?:day|end)| from (?:now|today)"
-    r"|[昨明前后去先上下本这来어그내모지저다작전후]|きのう|おととい|あさって|あした"
+_AMBIGUOUS = re.compile(r"(?<![\d./-])(\d\d?)([-/])(\d\d?)(?=\2(?:19|20)\d\d)")
+_ENGLISH_CUES = ("yesterday", "tomorrow", " ago", "last ", "next ", "this ", " from now", "m today")
+_RELATIVE_CUES = (
+    *_ENGLISH_CUES,
+    *"昨明前后去先上下本这来어그내모지저다작전후",
+    *("きのう", "おととい", "あさって", "あした"),
 )
 # A date that a message spells out needs no help, and its "on Friday" may be past or to come.
 _IS_RELATIVE = re.compile(

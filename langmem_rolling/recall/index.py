@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +12,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langmem_rolling.messages.text import OWN_TOOLS, full_text, is_own_call, role_of
 from langmem_rolling.recall.dates import relative_dates
 from langmem_rolling.recall.fields import indexed_text
-from langmem_rolling.recall.languages import stemmers_version
-from langmem_rolling.recall.terms import fold, keys, likely_languages
+from langmem_rolling.recall.languages import likely_languages, stemmers_version
+from langmem_rolling.recall.terms import fold, keys
 from langmem_rolling.recall.topics import preference_keys, topic_keys
-from langmem_rolling.recall.traits import ONLY_ASKS, PREFERS, speaker_of, traits_of
-from langmem_rolling.recall.words import ASKING
+from langmem_rolling.recall.traits import PREFERS, USERS_MESSAGE, speaker_of, traits_of
 from langmem_rolling.storage import facts, items, messages, postings, sections, threads
 from langmem_rolling.storage.columns import DAY, pack_time, place_of, unpack_time
 from langmem_rolling.storage.entries import (
@@ -35,13 +33,13 @@ from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.sections import Analysed
 
-VERSION = 4
+VERSION = 5
 """Raise it whenever `analyse` comes to give other results. Older entries are then rebuilt."""
 
 # A longer text counts as one of this many terms.
 _LONGEST = 1_000
 # How much of a message is read for the days that it speaks of.
-_DATED = 2_000
+_DATED = 1_000
 # What is indexed together stays together, and is rewritten whenever one of it is replaced.
 _ITEMS_AT_ONCE = 500
 # As our tools do: a fence, after one line at most.
@@ -107,17 +105,15 @@ def analyse(document: Document, usual_languages: Callable[[], int]) -> Analysed:
     text, role = document.text, document.role
     languages = likely_languages(text, int if role == "tool" else usual_languages)
     traits, found = traits_of(role, text), keys(text, languages)
-    # Without "tell me" and "do you remember", two askings of one question are alike.
-    if traits & ONLY_ASKS and (rest := [key for key in found.tolist() if key not in _asking()]):
-        found = np.array(rest, np.uint32)
-    if role == "fact":
-        found = np.append(found, np.array(topic_keys(text), np.uint32))
-    elif traits & PREFERS:
-        found = np.append(found, np.array(preference_keys(text[:_DATED]), np.uint32))
+    marks = topic_keys(text) if role == "fact" else [USERS_MESSAGE] * (role == "user")
+    if traits & PREFERS:
+        marks += preference_keys(found[:_LONGEST].tolist())
+    if marks:
+        found = np.concatenate([found, np.array(marks, np.uint32)])
     length, speaker = min(len(found), _LONGEST), speaker_of(role, document.name)
     said_at = pack_time(document.created_at)
     entry = Entry(document.place, document.id, length, speaker, traits, said_at)
-    return Analysed(entry, found, languages, _days(document, said_at) if traits else ())
+    return Analysed(entry, found, languages, _days(document) if traits else ())
 
 
 def searchable_text(message: BaseMessage) -> str:
@@ -147,22 +143,33 @@ def recallable_text(message: BaseMessage, *, verbatim: bool = False) -> str:
 
 
 def _add(session: Session, section: int, some: Sequence[Document]) -> None:
-    usual: list[int] = []
+    stored: list[int] = []
+    added = 0
 
     def usual_languages() -> int:
-        if not usual:
-            usual.append(postings.languages_in(postings.segments(session, section)))
-        return usual[0]
+        if not stored:
+            stored.append(postings.languages_in(postings.segments(session, section)))
+        return stored[0] | added
 
-    texts = [analyse(document, usual_languages) for document in some if document.text]
+    texts: list[Analysed] = []
+    for document in some:
+        if document.text:
+            texts.append(analyse(document, usual_languages))
+            # Each text knows the languages of those before it, as if it had come in a turn.
+            added |= texts[-1].languages
     sections.insert(session, section, texts, analyser())
 
 
-def _days(document: Document, said_at: int) -> set[tuple[int, int]]:
-    """Keep "yesterday" as the same hour a day before, which is right in any time zone."""
-    today = document.created_at.date()
-    periods = relative_dates(fold(document.text[:_DATED]), today).values()
-    spans = {tuple(said_at + (day - today).days * DAY for day in period) for period in periods}
+def _days(document: Document) -> set[tuple[int, int]]:
+    """Return the times that a message speaks of, each as a moment in its first and last day."""
+    moment = document.created_at
+    if document.role == "assistant" and len(document.text) > _DATED:
+        return set()
+    if not (periods := relative_dates(fold(document.text[:_DATED]), moment.date()).values()):
+        return set()
+    # Noon is on the same day in most zones. With no offset to go by, the same hour is in all.
+    at = pack_time(moment.replace(hour=12) if moment.utcoffset() else moment)
+    spans = {tuple(at + (day - moment.date()).days * DAY for day in period) for period in periods}
     return {(first, last) for first, last in spans if last - first < LONGEST_SPAN}
 
 
@@ -196,8 +203,3 @@ def _read_facts(session: Session, scope: int, ids: Collection[int]) -> list[Docu
 _READERS = {MESSAGES: _read_messages, FACTS: _read_facts, ITEMS: _read_items}
 KINDS = tuple(_READERS)
 """Every kind of entry. A new one needs a number, and a reader above."""
-
-
-@cache
-def _asking() -> frozenset[int]:
-    return frozenset(keys(" ".join(filter(str.isascii, ASKING.split()))).tolist())

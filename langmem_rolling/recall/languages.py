@@ -1,20 +1,21 @@
 """Tells a text's language, for the stems of its words and for its stop words.
 
-English is always assumed as well, so a set of languages names only the others. It is a number with
-a bit for each.
+It is ours because a detector names one language for a whole sentence, where a message of two words
+needs every language that it may be in, or none. English is always assumed as well, so a set of
+languages names only the others. It is a number with a bit for each.
 """
 
 import re
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import Stemmer  # type: ignore[import-not-found]
 
-from langmem_rolling.recall.words import BASE_FORMS, STOP_WORDS
+from langmem_rolling.recall.words import BASE_FORMS, STOP_WORDS, listed
 
 # Databases hold each language's place in this list as a bit, so add new ones at the end.
 _LANGUAGES = {
@@ -36,6 +37,10 @@ _SCRIPTS = {
     "ARMENIAN": "armenian",
 }
 _OWN_SCRIPT = ("ru", "uk", "bg", "el", "ar", "fa", "ur", "he", "hi", "bn", "hy")
+_LATIN_WORD = re.compile("[a-zß-öø-\u024f\u1e00-\u1eff]+")
+# How much of a text's start tells its language, and the count of stop words that settles it.
+_GLANCE, _PLAINLY_ENGLISH = 300, 7
+_FEW_WORDS = 4
 _MOST_LANGUAGES = 3
 _NEARLY_AS_LIKELY = 0.7
 _SHORTEST_STEM = 3
@@ -54,24 +59,37 @@ class _Clues(NamedTuple):
     english: frozenset[str]
 
 
-def languages_of(words: Sequence[str]) -> int | None:
-    """Return the likeliest languages of some lower-case words, or None if they don't show any."""
-    clues = _clues()
-    distinct = set(words)
+def languages_of(text: str) -> int | None:
+    """Return the likeliest languages of a text's opening, or None if it shows none."""
+    opening = unicodedata.normalize("NFC", text[:_GLANCE]).replace("İ", "i").lower()
+    if len(STOP_WORDS.intersection(opening.split())) > _PLAINLY_ENGLISH:
+        return 0
+    clues, distinct = _clues(), set(_LATIN_WORD.findall(opening))
+    if not distinct:
+        return 0
     english = len(distinct & clues.english)
     foreign = (distinct & clues.words.keys()) - STOP_WORDS
-    letters = set(joined) & clues.letters.keys() if not (joined := "".join(words)).isascii() else ()
-    if english > len(foreign) + len(letters) or not (foreign or letters):
+    letters = () if opening.isascii() else set("".join(distinct)) & clues.letters.keys()
+    if english >= len(foreign) + len(letters) + (english < 2) or not (foreign or letters):
         return 0 if english else None
     scores: dict[int, float] = defaultdict(float)
-    shared = [clues.words[word] for word in distinct if word in clues.words]
-    for languages in [*shared, *(clues.letters[letter] for letter in letters)]:
+    shared = [clues.words[word] for word in sorted(distinct) if word in clues.words]
+    for languages in [*shared, *(clues.letters[letter] for letter in sorted(letters))]:
         for language in languages:
             scores[language] += 1 + 1 / len(languages)
     best = sorted(scores, key=lambda language: (-scores[language], language))[:_MOST_LANGUAGES]
     if scores[best[0]] <= english:
         return 0
     return sum(one for one in best if scores[one] >= _NEARLY_AS_LIKELY * scores[best[0]])
+
+
+def likely_languages(text: str, usual: Callable[[], int]) -> int:
+    """Return a text's languages. A few words that hardly show any may be in the `usual` too."""
+    shown = languages_of(text)
+    is_unsure = (
+        shown != 0 and len(text) <= _GLANCE and (not shown or len(text.split()) <= _FEW_WORDS)
+    )
+    return (shown or 0) | (usual() if is_unsure else 0)
 
 
 def stem(folded: str) -> str:
@@ -104,8 +122,7 @@ def thai_stop_words() -> re.Pattern[str]:
     """Thai has no spaces, and its shortest stop words are parts of many other words."""
     from stopwordsiso import stopwords
 
-    asking = "ฉัน ผม คุณ ครับ ค่ะ ไหม ไหน ใคร ทําไม อย่างไร เท่าไร เท่าไหร่ ยังไง หน่อย ช่วย"
-    words = [word for word in (*stopwords("th"), *asking.split()) if len(word) > 2]
+    words = [word for word in (*stopwords("th"), *listed("stop_thai")) if len(word) > 2]
     return re.compile("|".join(sorted(words, key=lambda word: (-len(word), word))))
 
 

@@ -1,4 +1,4 @@
-"""Reads a question: what it is about, whose words it wants, and from when."""
+"""Reads a question: what it is about, whose words it wants, from when, and how much it needs."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,16 +9,14 @@ from typing import NamedTuple
 
 from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.recall.conversations import find_conversation
-from langmem_rolling.recall.dates import Period, find_period
-from langmem_rolling.recall.languages import stop_words, thai_stop_words
-from langmem_rolling.recall.small_talk import is_reaction
+from langmem_rolling.recall.dates import Period, find_periods
+from langmem_rolling.recall.languages import likely_languages, stop_words, thai_stop_words
 from langmem_rolling.recall.terms import (
     fold,
     is_thai,
     is_unspaced,
     key_of,
     kinds_named,
-    likely_languages,
     may_have_other_stems,
     root_of,
     stems_of,
@@ -26,17 +24,9 @@ from langmem_rolling.recall.terms import (
     words,
 )
 from langmem_rolling.recall.topics import PREFERENCE, preference_topics
-from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER, PREFERS, TELLS_NAME, TELLS_TIME
+from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER
 from langmem_rolling.recall.weights import Weights
-from langmem_rolling.recall.words import (
-    ASKING,
-    EVERYDAY_CHARACTERS,
-    EVERYDAY_PAIRS,
-    EVERYDAY_WORDS,
-    GRAMMAR_CHARACTERS,
-    INTERJECTIONS,
-    STOP_CHARACTERS,
-)
+from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_WORDS, has, listed
 
 TERM_BITS = 6
 MOST_TERMS = 2**TERM_BITS
@@ -44,77 +34,14 @@ MOST_TERMS = 2**TERM_BITS
 # Someone who pastes a document asks about it at its start or its end.
 _END = 600
 _LEANED_ON = 50
-# The weight of a term that is only looked up.
-_SLIGHT = 1e-6
-# In a longer text than this, a word such as "again" or "discussion" is likely in passing.
+# In a longer text than this, a word such as "earlier" or "discussion" is likely in passing.
 _BRIEF = 240
 # A follow-up is short, or else has few words that tell its subject.
 _SHORT, _FEW_SUBJECTS, _LONGEST_FOLLOW_UP = 80, 5, 300
 _SENTENCE = re.compile(r"(?<=[。?!\n])|(?<=\. )")
-_SPEECH = "(?:say|said|tell|told|mention|ask|recommend|suggest|advise|give|gave|write|wrote)"
-_HAN_SPEECH = r"\w{0,6}?(?:说|讲|提|问|告诉|推荐|建议)"
-_YOU_SAID = re.compile(
-    rf"\b(?:did you {_SPEECH}|you (?:said|told|gave|wrote|{_SPEECH}e?d)\b)"
-    r"|(?<![跟和对同向给])你[^我,]{0,4}?(?:说|讲|提|推荐|建议)[过的了]"
-)
-_I_SAID = re.compile(rf"\bi (?:\w+ )?{_SPEECH}|我{_HAN_SPEECH}[过的了]")
-_LEANS_BACK = re.compile(
-    r"^\W*(?:and|but|also|what about|how about)\b"
-    r"|\b(?:he|him|his|she|her|hers|it|its|they|them|their|that|those|there)\b"
-    r"|[他她它那呢彼]|そ[のれこ]|그"
-)
-_REFERS_TO_NOTHING = re.compile(
-    r"\b(?:(?:is|are|was|were) there|there(?:'s| is| are)|time is it"
-    r"|it (?:going to )?(?:rain|snow|true|possible)\w*)\b|其[他它]"
-)
-_OF_TALK = re.compile(
-    r"\b(?:talk|discuss|conversation|chat|topic|session|mention|spoke)"
-    r"|[聊谈]|讨论|对话|会话|话[しを]|言[いっ]|얘기|이야기|대화|말했|뭐라고"
-)
-# Such a word alone may be of any talk: "I joined a discussion on Monday".
-_OF_OUR_TALK = re.compile(r"\?|\b(?:we|our|tell me|summar\w+|recap)\b|[^\0-\u2fff]")
-_OF_DOINGS = re.compile(r"\b(?:did|was|were|do|am|are) (?:i|we)\b|我.{0,8}[做干去]")
-_ASKS = re.compile("[?？吗嗎哪谁誰]|什[么麼]|多少")
-_OTHER_ALPHABET = re.compile("[\u0370-\u17ff]{2}")
-_DIGIT = re.compile(r"\d")
+_KANA_OR_HANGUL = re.compile("[\u3041-\u30ff\uac00-\ud7a3]")
 _PREFIXED = re.compile(r"\b([a-z]{1,5})[-_]\d{3}")
 _NUMBERED = re.compile(r"\b([a-z]{2,}) (\d+)\b")
-_OF_THE_PAST = re.compile(
-    r"\b(?:(?:did|have|had|was|were) (?:i|we)|remember|remind|recall|earlier|again|so far"
-    r"|our (?:\w+ )?(?:conversation|chat|discussion)s?)\b|记得|之前|上次|来着|覚え|기억"
-)
-_OF_ONES_OWN = re.compile(
-    r"\b(?:my|our|(?<!how )(?<!why )(?:do|am|are) (?:i|we)"
-    r"|mis?|mein\w*|m[oe][ns]|meus?|minhas?|mi[oae]i?|mijn|benim|мо[йяеи]|меня)\b"
-    r"|\bwh(?:at|ere|o|ich)(?:['’]s| is| was) that \w|那[个位家次件本]"
-    r"|(?<![帮给诉教替为])我|私|僕|(?<!\w)(?:내|제|나|저|우리)[가는의]?\b|ฉัน|ผม|שלי"
-    # Chinese leaves out the "my" of relatives and colleagues.
-    r"|[妈爸姐妹哥弟叔婶舅姑姨爷奶]|老[婆公板]|同事|上司"
-)
-_FOR_ADVICE = re.compile(
-    r"\b(?:recommend|suggest|advi[cs]e|should (?:i|we)\b|for (?:me|us)\b"
-    r"|i(?:['’]m| am) (?:looking|planning|shopping)\b)|推荐|建议|おすすめ|추천"
-)
-# So does a brief question with one of these.
-_FOR_OPTIONS = re.compile(
-    r"\b(?:best|good|great|top|popular|suit\w*|ideas?|tips|options|ways|worth|must)\b"
-)
-_FOR_KNOWLEDGE = re.compile(
-    r"\b(?:why|who|when|how(?! \w+ (?:i|we)\b| to)|what(?:['’]s| is| was| does)|explain|define"
-    r"|describe|translate)\b"
-)
-_OF_ONESELF = re.compile(r"(?<!how do )(?<!how can )\b(?:i|we)\b(?! wonder)")
-# A first name alone is that of someone whom the speaker knows, as in "Where does Mei work?".
-_OF_SOMEONE = re.compile(
-    r"\b(?:[Dd]id|[Dd]oes|[Ii]s|[Ww]as|[Hh]as|[Ww]ill|[CcWw]ould|[Cc]an) [A-Z][a-z]+\b(?! [A-Z])"
-    r"|(?<=[a-z] )[A-Z][a-z]+['’]s\b"
-)
-_WHEN = re.compile(
-    r"\bwhen\b|how long|how many (?:day|week|month|year)s|什么时候|[哪几]天|多少天|多久|いつ|언제"
-)
-_WHICH = re.compile(r"\b(?:where|which|who)\b")
-# What ends a pair that is no word: Chinese words of place, hiragana, and Korean particles.
-_ENDING = re.compile("[上下里\u3041-\u3096은는을를의에요다고어해하있습니]")
 _NAME = re.compile(r"([^\W\d_]+)(['’]s\b)?")
 
 
@@ -132,7 +59,8 @@ class Term(NamedTuple):
 class When(NamedTuple):
     """The time that a question asks about."""
 
-    period: Period | None
+    periods: Sequence[Period]
+    """Each reading of the days that it names."""
     conversation: int
     """Its number, as `find_conversation` gives it."""
     of_talk: bool
@@ -153,27 +81,19 @@ class Question:
     when: When | None
     role: int
     """The trait of the side whose words it asks for ("what did you suggest"), or 0."""
-    wanted: int
-    """The trait of a message that holds the sort of answer that it asks for, or 0."""
-    looks_back: bool
-    """Whether it asks in so many words about what was said or done."""
+    asks: bool
+    """Whether it is brief, and ends in a question."""
+    of_the_past: bool
+    """Whether it asks what only the archive can answer."""
     personal: bool
-    """Whether it asks about the speakers or their talk, which only the archive can answer."""
-    of_oneself: bool
-    """Whether it is of its speaker's life, or asks for advice, so that their past may matter."""
+    """Whether the past may matter to it: it tells of its speaker, or asks for advice."""
     for_advice: bool
     """Whether it plainly asks for advice, on which any of the user's preferences may bear."""
     is_open: bool
     """Whether it may be for advice, since it asks neither for plain knowledge nor for the past."""
-    reacts: bool
-    """Whether it seems only to react to the last reply, though not in the words of small talk."""
-    knows_everyday: bool
-    """Whether we have a list of its language's everyday words."""
+    is_foreign: bool
+    """Whether the lexicon has too little of its language to tell these."""
     speakers: tuple[int, ...] = ()
-
-    @property
-    def asks(self) -> bool:
-        return _ASKS.search(self.text) is not None
 
     @cached_property
     def has_subject(self) -> bool:
@@ -202,65 +122,67 @@ def read_question(
     text: str, now: datetime, weights: Weights, languages: int = 0, earlier: Earlier | None = None
 ) -> Question:
     """Read a question, in the archive's `languages` unless it shows its own."""
-    text = _ends(text)
-    folded = fold(text)
-    role = FROM_ASSISTANT if _YOU_SAID.search(folded) else FROM_USER * bool(_I_SAID.search(folded))
-    when, undated = _when(folded, now, role)
+    text = ends(text)
+    folded = fold(text).strip()
+    sentences = [one.strip() for one in _SENTENCE.split(folded) if one.strip()]
+    asked = next((one for one in reversed(sentences) if has("asks", one)), "")
+    # What a long turn asks for stands in its question.
+    gist = folded if len(text) <= _BRIEF else asked
+    role = FROM_ASSISTANT if has("you_said", gist) else FROM_USER * has("i_said", gist)
+    when, undated = _when(folded, now, bool(role))
     gathered = _Gathered(text, languages, weights)
-    asked = gathered.add_sentences(undated)
-    if when and not gathered.subjects and (_OF_OUR_TALK.search(folded) or not words(undated)):
+    gathered.add_sentences(undated)
+    if when and not gathered.subjects and (has("to_us", folded) or not words(undated)):
         when = when._replace(answers=True)
-    if when and when.period:
+    if when and when.periods:
         gathered.add(folded, weights.weak_term, subject=False)
-    if _DIGIT.search(undated):
+    if re.search(r"\d", undated):
         _read_identifiers(gathered.terms, undated)
     if earlier and earlier.requests and not when and len(text) <= _LONGEST_FOLLOW_UP:
         is_bare = not any(term.telling for term in gathered.terms.values())
         if (is_bare or _is_of_talk(folded)) and (before := about_earlier_talk(earlier, now)):
-            when = _when(before, now, FROM_USER)[0]
+            when = _when(before, now, True)[0]
         elif _is_follow_up(folded, gathered.terms.values()):
             gathered.lean_on([earlier.requests[0], earlier.reply, *earlier.requests[1:2]])
-            text = f"{_ends(earlier.requests[0])[:_END]} {text}"
+            text = f"{ends(earlier.requests[0])[:_END]} {text}"
 
-    of_the_past = bool(role or (when and when.answers) or _OF_THE_PAST.search(folded))
-    looks_back = of_the_past and (len(text) <= _BRIEF or bool(_OF_THE_PAST.search(asked)))
-    personal = of_the_past or bool(_OF_ONES_OWN.search(folded))
-    is_fresh = len(text) <= _BRIEF and not looks_back
-    for_advice = not role and bool(
-        _FOR_ADVICE.search(folded) or (is_fresh and _FOR_OPTIONS.search(asked))
+    is_own, for_advice = has("of_ones_own", folded), not role and has("for_advice", folded)
+    asks = bool(asked) and asked is sentences[-1] and len(asked) <= _BRIEF
+    only_asks = asks and has("opens_asking", asked) and not (for_advice or has("for_help", asked))
+    is_dated = bool(when and when.periods and when.periods[0].last < now.date())
+    only_asks = only_asks and len(text) <= _BRIEF
+    of_ones_past = bool(
+        (when and when.answers and gist)
+        or (asked and (role or has("of_the_past", asked)))
+        or (only_asks and has("of_ones_own", asked))
     )
-    wanted = TELLS_TIME if _WHEN.search(folded) else TELLS_NAME * bool(_WHICH.search(folded))
-    reacts = is_reaction(folded, {t.text for t in gathered.terms.values() if t.telling})
-    says_i = not reacts and bool(_OF_ONESELF.search(folded))
-    is_request = is_fresh and not (personal or reacts or _FOR_KNOWLEDGE.search(asked or folded))
+    # A question with a date may be of the user's life, or of history.
+    of_the_past = of_ones_past or (only_asks and is_dated)
+    of_self = is_own or has("first_person", folded)
+    is_fresh = len(text) <= _BRIEF and not of_the_past
     return Question(
         text,
         gathered.best(),
         now,
         when,
         role,
-        wanted,
-        looks_back,
-        personal,
-        of_oneself=says_i or bool(_FOR_ADVICE.search(folded) or _OF_SOMEONE.search(text)),
-        for_advice=for_advice,
-        is_open=says_i or is_request,
-        reacts=reacts,
-        knows_everyday=not (gathered.languages or _OTHER_ALPHABET.search(text)),
+        asks,
+        of_the_past,
+        personal=of_ones_past or of_self or for_advice or has("of_the_past", gist),
+        for_advice=for_advice or (is_fresh and has("for_options", asked)),
+        is_open=not of_the_past and (of_self or (is_fresh and not has("for_knowledge", gist))),
+        is_foreign=bool(gathered.languages) or _is_foreign(folded),
     )
-
-
-def asks_when(text: str) -> bool:
-    return bool(_WHEN.search(fold(_ends(text))))
 
 
 def about_earlier_talk(earlier: Earlier, now: datetime) -> str | None:
     """Return, folded, the latest request that brought up what was said at some time."""
     for request in earlier.requests:
-        folded = fold(_ends(request))
-        role = bool(_I_SAID.search(folded) or _YOU_SAID.search(folded))
-        if len(folded) <= _BRIEF and (role or _is_of_talk(folded)) and _when(folded, now, role)[0]:
-            return folded
+        if len(request) <= _BRIEF:
+            folded = fold(request)
+            said = has("i_said", folded) or has("you_said", folded)
+            if (said or _is_of_talk(folded)) and _when(folded, now, said)[0]:
+                return folded
     return None
 
 
@@ -281,21 +203,27 @@ def naming(question: Question, speakers: Collection[int], weights: Weights) -> Q
         return word[0]
 
     text = _NAME.sub(first_person, question.text)
-    return replace(question, text=text, terms=found, looks_back=True, personal=True, speakers=named)
+    past = question.of_the_past or not question.for_advice
+    return replace(
+        question, text=text, terms=found, of_the_past=past, personal=True, speakers=named
+    )
 
 
 def with_preferences(question: Question, weights: Weights, *, unasked: bool) -> Question:
     """Return the question with the user's likes and limits as terms, if they may bear on it."""
-    if not (question.for_advice or (unasked and question.is_open and not question.looks_back)):
+    if not (question.for_advice or (unasked and question.is_open)):
         return question
     topics = preference_topics({term.text for term in question.terms.values()})
-    marks = [Term(topic, weights.mark, False, True) for topic in topics]
-    # Unless advice is plainly wanted, a preference must also share a word, a topic or a meaning.
-    weight = weights.mark if question.for_advice else _SLIGHT
-    marks.append(Term(PREFERENCE, weight, False, question.for_advice))
+    # Unless advice is plainly wanted, a preference must share a topic or a word.
+    marks = [*topics, *[PREFERENCE] * question.for_advice]
     kept = list(question.terms.items())[: MOST_TERMS - len(marks)]
-    found = dict([*kept, *((key_of(mark.text), mark) for mark in marks)])
-    return replace(question, terms=found, wanted=PREFERS)
+    added = [(key_of(mark), Term(mark, weights.mark, False, True)) for mark in marks]
+    return replace(question, terms=dict([*kept, *added])) if added else question
+
+
+def ends(text: str) -> str:
+    """Return the part of a request that is read."""
+    return text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
 
 
 def drop_cache() -> None:
@@ -312,7 +240,7 @@ class _Gathered:
         self._stems: dict[str, set[str]] = {}
         self._stop_terms: set[str] = set()
         self.languages = languages = likely_languages(text, lambda: usual_languages)
-        if languages or not text.isascii():
+        if languages or _is_in_other_alphabet(text):
             stop, has_stems = stop_words(languages), may_have_other_stems(text, languages)
             for word in words(text):
                 for term in terms(word):
@@ -327,7 +255,9 @@ class _Gathered:
 
     def add(self, folded: str, weight: float, *, subject: bool) -> None:
         weights = self._weights
-        for text in terms(folded if folded.isascii() else thai_stop_words().sub(" ", folded)):
+        if _is_in_other_alphabet(folded):
+            folded = thai_stop_words().sub(" ", folded)
+        for text in terms(folded):
             key, term = _term(text, weights.weak_term, weights.kind)
             if key in self.terms:
                 continue
@@ -337,34 +267,30 @@ class _Gathered:
             if text in self._stop_terms:
                 term = Term(text, weights.weak_term**2, False, False, term.forms)
             if weight != 1 or not subject:
-                term = term._replace(weight=term.weight * weight, subject=term.subject and subject)
+                term = Term(text, term.weight * weight, term.subject and subject, *term[3:])
             self.terms[key] = term
 
-    def add_sentences(self, folded: str) -> str:
-        """Add a text, above all the last of its questions, and return that one if there is any."""
+    def add_sentences(self, folded: str) -> None:
+        """Add a text, and above all the last of its questions."""
         sentences = [sentence for sentence in _SENTENCE.split(folded) if sentence.strip()]
         asked = next((one for one in reversed(sentences) if one.rstrip().endswith("?")), "")
         self.add(asked or folded, 1, subject=True)
         if asked and len(sentences) > 1:
             # In "Nice to see you! What did we discuss?", the greeting is not the subject.
-            is_aside = bool(self.subjects or _OF_TALK.search(asked))
+            is_aside = bool(self.subjects or has("of_talk", asked))
             weight = self._weights.aside if is_aside else 1
             self.add(folded, weight, subject=bool(self.subjects) or not is_aside)
-        self._ensure_a_subject()
-        return asked
-
-    def _ensure_a_subject(self) -> None:
-        """Of a question that is all stop words of a library's, take the longest as its subject."""
-        stopped = [key for key, term in self.terms.items() if term.text in self._stop_terms]
-        if stopped and not self.subjects:
-            key = max(stopped, key=lambda key: len(self.terms[key].text))
-            self.terms[key] = self.terms[key]._replace(weight=1, subject=True)
+        # Of a question that is all stop words of a library's, the longest is the subject.
+        if self._stop_terms and not self.subjects:
+            stopped = [key for key, term in self.terms.items() if term.text in self._stop_terms]
+            for key in sorted(stopped, key=lambda key: -len(self.terms[key].text))[:1]:
+                self.terms[key] = self.terms[key]._replace(weight=1, subject=True)
 
     def lean_on(self, earlier: Sequence[str]) -> None:
-        for distance, before in enumerate(map(_ends, filter(None, earlier)), 1):
+        for distance, before in enumerate(map(ends, filter(None, earlier)), 1):
             # However long that text was, it must not drown the question's own few words.
             share = min(1, (_LEANED_ON / len(before)) ** 0.5) / distance
-            self.add(fold(before), self._weights.aside * share, subject=False)
+            self.add(fold(before), self._weights.leaning * share, subject=False)
 
     def best(self) -> dict[int, Term]:
         found = self.terms
@@ -376,8 +302,8 @@ class _Gathered:
 
 @lru_cache(maxsize=2**12)
 def _term(text: str, weak: float, kind_share: float) -> tuple[int, Term]:
-    asking, characters = _asking()
-    if text in asking or characters.issuperset(text):
+    asking = _terms_of("asking")
+    if text in asking or (is_unspaced(text) and set(text) <= asking | STOP_CHARACTERS):
         return key_of(text), Term(text, weak, False)
     telling = not _is_everyday(text)
     forms = [(root_of(text), weak), (kinds_named().get(text), kind_share)]
@@ -385,32 +311,42 @@ def _term(text: str, weak: float, kind_share: float) -> tuple[int, Term]:
     return key_of(text), Term(text, weight, True, telling, tuple((f, s) for f, s in forms if f))
 
 
-def _when(folded: str, now: datetime, role: int) -> tuple[When | None, str]:
+def _when(folded: str, now: datetime, of_words: bool) -> tuple[When | None, str]:
     conversation, rest = find_conversation(folded)
-    period, rest = find_period(rest, now.date())
-    if not (period or conversation):
+    periods, rest = find_periods(rest, now.date())
+    if not (periods or conversation):
         return None, folded
-    of_talk = bool(role or conversation or _is_of_talk(folded))
-    return When(period, conversation, of_talk, of_talk or bool(_OF_DOINGS.search(folded))), rest
+    of_talk = bool(of_words or conversation or _is_of_talk(folded))
+    answers = of_talk or (len(folded) <= _BRIEF and has("of_the_past", folded))
+    return When(periods, conversation, of_talk, answers), rest
 
 
 def _is_of_talk(folded: str) -> bool:
     return len(folded) <= _BRIEF and any(
-        _OF_TALK.search(sentence) and _OF_OUR_TALK.search(sentence)
-        for sentence in _SENTENCE.split(folded)
+        has("of_talk", sentence) and has("to_us", sentence) for sentence in _SENTENCE.split(folded)
     )
-
-
-def _ends(text: str) -> str:
-    return text if len(text) <= 2 * _END else f"{text[:_END]}\n{text[-_END:]}"
 
 
 def _is_follow_up(folded: str, found: Collection[Term]) -> bool:
     if not any(term.subject for term in found):
         return True
-    if len(folded) > _SHORT and sum(term.telling for term in found) > _FEW_SUBJECTS:
+    is_short = len(folded) <= _SHORT or sum(term.telling for term in found) <= _FEW_SUBJECTS
+    return is_short and has("leans_back", folded)
+
+
+def _is_foreign(folded: str) -> bool:
+    """Tell whether a text shows itself to be neither English nor Chinese."""
+    if _is_in_other_alphabet(folded) or _KANA_OR_HANGUL.search(folded):
+        return True
+    if "?" not in folded or re.search("[\u4e00-\u9fff]", folded):
         return False
-    return _LEANS_BACK.search(_REFERS_TO_NOTHING.sub("_", folded)) is not None
+    # An English question has about as many stop words as others.
+    spaced = words(folded)
+    return 5 * sum(map(STOP_WORDS.__contains__, spaced)) <= len(spaced)
+
+
+def _is_in_other_alphabet(text: str) -> bool:
+    return not text.isascii() and re.search("[\u0370-\u17ff]{2}", text) is not None
 
 
 def _read_identifiers(found: dict[int, Term], folded: str) -> None:
@@ -425,28 +361,22 @@ def _read_identifiers(found: dict[int, Term], folded: str) -> None:
             found.setdefault(key_of(word + number), Term(word + number, 1, False, True))
 
 
-@cache
-def _asking() -> tuple[frozenset[str], frozenset[str]]:
-    found = [word if is_unspaced(word) else terms(word)[0] for word in ASKING.split()]
-    found += terms(INTERJECTIONS)
-    return frozenset(found), STOP_CHARACTERS | frozenset("说聊讲问过些跟事")
-
-
 def _is_everyday(term: str) -> bool:
     """Tell whether two texts may well share a term and still have nothing in common."""
+    if term in _terms_of("everyday") or term in _terms_of("small_talk"):
+        return True
     if not is_unspaced(term):
-        return term in _everyday_terms()
+        return False
     if is_thai(term):
         return len(term) < 3
     if len(term) == 1:
-        return term in EVERYDAY_CHARACTERS or "\uac00" <= term <= "\ud7a3"
-    return (
-        term in _everyday_terms()
-        or not GRAMMAR_CHARACTERS.isdisjoint(term)
-        or bool(_ENDING.search(term[1]))
-    )
+        return "\uac00" <= term <= "\ud7a3"
+    return not (_terms_of("particles") | STOP_CHARACTERS).isdisjoint(term) or has("ending", term[1])
 
 
 @cache
-def _everyday_terms() -> frozenset[str]:
-    return frozenset([*terms(EVERYDAY_WORDS), *fold(EVERYDAY_PAIRS).split()])
+def _terms_of(name: str) -> frozenset[str]:
+    """Return the terms of a list's words."""
+    return frozenset(
+        term for word in listed(name) for term in ([word] if is_unspaced(word) else terms(word))
+    )

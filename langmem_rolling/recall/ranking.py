@@ -1,44 +1,29 @@
 """Ranks a scope's messages for a question.
 
 Postings and vectors alone pick a short list. Only that list's entries are read, and weighed by
-speaker, date, substance and strength.
+speaker, date and strength.
 """
 
 import math
 from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
-from functools import cache
-from typing import NamedTuple
+from datetime import date, datetime, time, timedelta
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from langmem_rolling.recall import conversations
 from langmem_rolling.recall.question import Question
-from langmem_rolling.recall.scoring import (
-    Flags,
-    Keywords,
-    Meanings,
-    Scores,
-    among,
-    firsts,
-    standing,
-)
+from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, Scores, among, standing
 from langmem_rolling.recall.strength import strengths
-from langmem_rolling.recall.traits import (
-    ABOUT_LISTENER,
-    ASKS,
-    CONTINUES,
-    FROM_USER,
-    ONLY_ASKS,
-    PREFERS,
-    TRAITS,
-)
+from langmem_rolling.recall.traits import FROM_USER, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
-from langmem_rolling.storage import entries, postings
+from langmem_rolling.storage import entries
 from langmem_rolling.storage.columns import DAY, EVERYWHERE, Bounds, Floats, Ints, pack_time
 from langmem_rolling.storage.entries import Candidates
-from langmem_rolling.storage.postings import Directory
+from langmem_rolling.storage.postings import Directory, Found, firsts
 from langmem_rolling.storage.protocol import Session
+
+Reason = Literal["words", "meaning", "date", "neighbour", "room"]
 
 # People tell of a day's events over the next few. The date's boost halves in this time.
 _TOLD_WITHIN = 3 * DAY
@@ -48,9 +33,7 @@ _TOLD_OF = 0.5
 _MOST_DATED = 4_000
 # The count of terms in an archive where no match is an accident, and where many are.
 _SMALL, _LARGE = 200, 10_000
-# With no list of everyday words, a small archive counts as this far on the way to a large one.
-_LEAST_UNLISTED = 0.7
-_SHORTEST, _LONGEST = 0.5, 2
+_REASONS: list[Reason] = ["neighbour", "date", "words", "meaning"]
 _AROUND = np.arange(-3, 4)
 _NOWHERE = np.empty(0, np.int64)
 
@@ -60,8 +43,6 @@ class SearchArea:
     """Where a search looks, and how hard."""
 
     held: Directory
-    postings: int
-    """How many postings it may read."""
     shortlist: int
     """How many entries it may read."""
     bounds: Bounds = EVERYWHERE
@@ -85,42 +66,38 @@ class Ranked(NamedTuple):
     strength: float
     match: float
     own_match: float
+    literal: bool
     telling: bool
     """Whether it has more in common with the question than an everyday word."""
-    matched: bool
-    """Whether it has a match of its own."""
     near: bool
-    """Whether its exchange has a match."""
-    grounded: bool
-    """Whether it may be recalled unasked: the question is personal, or its exchange is telling."""
+    """Whether it is telling, or stands in one exchange with a message that is."""
+    traits: int
+    created_at: int
     mentioned_at: int
     length: int
+    reason: Reason
 
 
 def rank(
     session: Session,
     area: SearchArea,
     question: Question,
+    found: Found,
     meanings: Meanings | None,
     half_life: timedelta | None,
     weights: Weights,
 ) -> list[Ranked]:
-    """Return the short list, best first."""
+    """Return the short list, best first. `found` has the postings of the question's terms."""
     timely = entries.dated(session, area.scope, area.bounds) if area.bounds.dated else None
-    keys = np.array([key for key, _, _ in question.lookups], np.int64)
-    found = postings.find(session, area.held, keys, area.postings)
     inside = _inside(found.postings["place"], area, timely)
     keywords = Keywords(found, inside, area.held, question, weights)
-    if area.unasked and not _has_bearing(keywords, meanings, area, question, weights):
+    days = _Days.of(session, area, question, weights) if question.of_the_past else None
+    if area.unasked and not _has_bearing(keywords, meanings, days, area, question, weights):
         return []
-    days = _Days.of(session, area, question, weights)
-
-    # A question that is asked again and again must not bury its answer, so only the first and
-    # the last asking count. One about a date, or about what was said, may want any of them.
-    echoes = _NOWHERE if days or question.role else keywords.echoes()
-    repeats = np.union1d(echoes[1:-1], echoes[1:-1] + 1) if len(echoes) > 2 else _NOWHERE
+    if not question.of_the_past:
+        days = _Days.of(session, area, question, weights)
     matches = [(keywords.places, keywords.totals()), *([meanings.totals()] if meanings else [])]
-    seeds = [at[_best(_damped(scores, at, repeats, weights), at, area)] for at, scores in matches]
+    seeds = [at[_best(scores, at, area)] for at, scores in matches]
     dated = days.places if days else _NOWHERE
     places = np.sort(np.append(np.concatenate(seeds)[:, None] + _AROUND, dated))
     places = places[firsts(places)]
@@ -130,7 +107,7 @@ def rank(
     scores = keywords.at(places)
     if meanings:
         scores = meanings.added_to(scores, places)
-    rough = _damped(scores.in_context + scores.literal / 2, places, repeats, weights)
+    rough = scores.in_context + scores.literal / 2
     if len(keywords.places):
         at = keywords.places.searchsorted(places)
         known = keywords.places.take(at, mode="clip") == places
@@ -146,44 +123,48 @@ def rank(
     if not len(rows.place):
         return []
     scores = Scores(*np.array(scores)[:, places.searchsorted(rows.place)])
+    reasons = np.where(scores.by_meaning > scores.alone / 2, 3, 2 * (scores.alone > 0))
     if days:
-        scores = _dated_scores(scores, days.nearness(rows, question), question, weights)
-    boost = _boost(rows, question, max(area.held.length / area.held.entries, 1), weights)
-    if len(echoes):
-        idle = np.union1d(repeats, echoes[~among(echoes + 1, rows.place)])
-        boost = _damped(boost, rows.place, idle, weights)
-        scores = scores._replace(literal=scores.literal * ~np.isin(rows.place, idle))
-    return _ordered(rows, scores, boost, question, half_life, weights)
+        nearness = days.nearness(rows, question)
+        scores = _dated_scores(scores, nearness, question, weights)
+        reasons = np.maximum(reasons, nearness > _TOLD_OF / 8)
+    return _ordered(rows, scores, reasons, question, half_life, weights)
+
+
+def unranked(rows: Candidates, now: datetime, half_life: timedelta | None) -> list[Ranked]:
+    """Return entries that are wanted though they don't match."""
+    strength = strengths(pack_time(now) - rows.mentioned_at, half_life, rows.mentions)
+    columns = (rows.message, strength, rows.traits, rows.created_at, rows.mentioned_at, rows.length)
+    return [
+        Ranked(message, 0, fresh, 0, 0, False, False, False, traits, said, named, length, "room")
+        for message, fresh, traits, said, named, length in zip(
+            *[column.tolist() for column in columns], strict=True
+        )
+    ]
 
 
 def _has_bearing(
     keywords: Keywords,
     meanings: Meanings | None,
+    days: "_Days | None",
     area: SearchArea,
     question: Question,
     weights: Weights,
 ) -> bool:
     """Tell whether anything out of sight matches better than chance would have it."""
-    if question.personal:
+    if question.of_the_past and question.personal:
         return True
     # The more that was ever said, the likelier that some message has a word or two by accident.
     size = min(math.log1p(area.held.length / _SMALL) / math.log1p(_LARGE / _SMALL), 1)
-    size = size if question.knows_everyday else max(size, _LEAST_UNLISTED)
-    bar = size * (weights.own_coverage if question.of_oneself else weights.coverage)
-    # A long text that neither asks nor tells of its speaker has many words to match by accident.
-    ample = weights.ample_match if question.of_oneself or question.asks else math.inf
-    coverage = keywords.coverage(weights.reaction * question.reacts, ample)
-    bears, preferences = coverage > bar, _NOWHERE
-    if question.wanted == PREFERS:
-        prefers, on_topic = keywords.preferences()
-        is_apt = on_topic | (coverage > size * weights.preference_coverage) | question.for_advice
-        bears, preferences = bears | (prefers & is_apt), keywords.places[prefers]
+    is_lenient = question.personal or question.is_foreign or bool(days and len(days.places))
+    bar = size * (weights.own_coverage if is_lenient else weights.coverage)
+    least = 0 if is_lenient and question.asks else weights.least_subject
+    bears = keywords.coverage(least, weights.ample_match) > bar
+    if question.for_advice or question.is_open:
+        bears |= keywords.marked()
     places = keywords.places[bears]
     if meanings:
         near, closeness = meanings.totals()
-        if len(preferences):
-            is_close = closeness > weights.preference_closeness
-            places = np.append(places, near[among(near, preferences) & is_close])
         places = np.append(places, near[closeness > meanings.bearing])
     return bool(len(places)) and not (len(area.shown) and among(places, area.shown).all())
 
@@ -191,7 +172,7 @@ def _has_bearing(
 class _Days(NamedTuple):
     """The time that a question asks about, and the messages worth a look for that alone."""
 
-    bounds: Bounds
+    readings: list[Bounds]
     places: Ints
     """In order."""
     speaking_of: dict[int, int]
@@ -201,26 +182,31 @@ class _Days(NamedTuple):
     def of(
         cls, session: Session, area: SearchArea, question: Question, weights: Weights
     ) -> "_Days | None":
-        if (bounds := _asked_times(session, area, question, weights)) is None:
+        if not (readings := _asked_times(session, area, question, weights)):
             return None
         when, most = question.when, 4 * area.shortlist
         is_told_later = question.has_subject and not (when and when.of_talk)
-        until = min(bounds.until + _TOLD_WITHIN * is_told_later, area.bounds.until)
-        within = area.bounds._replace(since=max(bounds.since, area.bounds.since), until=until)
         spread = bool(when and when.answers)
-        places = entries.dated(session, area.scope, within, _MOST_DATED if spread else most)
-        if len(area.shown):
-            places = places[~among(places, area.shown)]
-        if len(places) > (wanted := most if question.has_subject else area.shortlist):
-            chosen = np.linspace(0, len(places) - 1, wanted).astype(int)
-            places = places[chosen] if spread else places[:wanted]
-        is_of_days = when and when.period
-        told = entries.speaking_of(session, area.scope, bounds, most // 4) if is_of_days else {}
-        return cls(bounds, np.sort(np.append(places, np.array(list(told), np.int64))), told)
+        wanted = (most if question.has_subject else area.shortlist) // len(readings)
+        found = []
+        told: dict[int, int] = {}
+        for days in readings:
+            until = min(days.until + _TOLD_WITHIN * is_told_later, area.bounds.until)
+            within = area.bounds._replace(since=max(days.since, area.bounds.since), until=until)
+            places = entries.dated(session, area.scope, within, _MOST_DATED if spread else most)
+            if len(area.shown):
+                places = places[~among(places, area.shown)]
+            if spread and len(places) > wanted:
+                places = places[np.linspace(0, len(places) - 1, wanted).astype(int)]
+            found.append(places[:wanted])
+            if when and when.periods:
+                told |= entries.speaking_of(session, area.scope, days, area.shortlist)
+        return cls(readings, np.sort(np.concatenate([*found, np.array([*told], np.int64)])), told)
 
     def nearness(self, rows: Candidates, question: Question) -> Floats:
-        days, times = self.bounds, rows.created_at
-        gap = np.maximum(np.maximum(2.0 * (days.since - times), times - days.until + 1), 0)
+        times = rows.created_at
+        gaps = [np.maximum(2.0 * (d.since - times), times - d.until + 1) for d in self.readings]
+        gap = np.maximum(np.min(gaps, axis=0), 0)
         # "What did I say yesterday?" asks when it was said, not when it happened.
         of_talk = bool(question.when and question.when.of_talk)
         fades = question.has_subject and not of_talk
@@ -228,7 +214,7 @@ class _Days(NamedTuple):
         if self.speaking_of:
             spans = np.array([self.speaking_of.get(at, math.inf) for at in rows.place.tolist()])
             # "Last week" is a seventh of an answer to a question about one day of it.
-            told = np.minimum((days.until - days.since) / spans, 1) ** 0.5
+            told = np.minimum((self.readings[0].until - self.readings[0].since) / spans, 1) ** 0.5
             nearness = np.maximum(nearness, told * (_TOLD_OF if of_talk else 1))
         return nearness
 
@@ -236,29 +222,39 @@ class _Days(NamedTuple):
 def _ordered(
     rows: Candidates,
     scores: Scores,
-    boost: Floats,
+    reasons: Ints,
     question: Question,
     half_life: timedelta | None,
     weights: Weights,
 ) -> list[Ranked]:
     strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
-    boost = boost * (1 - weights.decay * (1 - strength))
-    exchanges = _exchanges(rows, scores.alone > 0)
-    near = np.bincount(exchanges, scores.alone)[exchanges] > 0
-    grounded = (np.bincount(exchanges, scores.telling)[exchanges] > 0) | question.personal
-    # Other exchanges are worth a look only while part of the question has found no match.
-    score = scores.in_context * boost * (near if scores.settles.any() else 1)
+    boost = standing(rows.traits, rows.length, question, weights)
+    boost *= 1 - weights.decay * (1 - strength)
+    if question.role:
+        boost *= 1 + weights.speaker * (rows.traits & question.role > 0)
+    # In "What did Ann tell Bo?", the first name is the likelier speaker.
+    for order, speaker in enumerate(question.speakers, 1):
+        boost *= 1 + weights.speaker / order * (rows.speaker == speaker)
     stating = scores.literal * (rows.traits & ONLY_ASKS == 0)
     score = _led_by_a_match(
-        score, scores.alone * boost, stating if stating.any() else scores.literal
+        scores.in_context * boost,
+        scores.alone * boost,
+        stating if stating.any() else scores.literal,
     )
-    order = np.lexsort((rows.message, rows.created_at, score))[::-1]
-    order = order[score[order] > 0]
-    matches = (scores.match, scores.own_match, scores.telling > 0, scores.alone > 0, near, grounded)
-    columns = (rows.message, score, strength, *matches, rows.mentioned_at, rows.length)
-    return list(
-        map(Ranked._make, zip(*[column[order].tolist() for column in columns], strict=True))
-    )
+    telling = scores.telling > 0
+    # An exchange is a message and the next, or a reply and the user's message before it.
+    adjoins, near = np.diff(rows.place) == 1, telling.copy()
+    near[1:] |= adjoins & telling[:-1]
+    near[:-1] |= adjoins & telling[1:] & (rows.traits[:-1] & FROM_USER > 0)
+    best = np.lexsort((rows.message, rows.created_at, score))[::-1]
+    best = best[score[best] > 0]
+    matches = (scores.match, scores.own_match, stating > 0, telling, near)
+    entry = (rows.traits, rows.created_at, rows.mentioned_at, rows.length)
+    columns = [
+        column[best].tolist() for column in (rows.message, score, strength, *matches, *entry)
+    ]
+    named = [_REASONS[reason] for reason in reasons[best].tolist()]
+    return list(map(Ranked._make, zip(*columns, named, strict=True)))
 
 
 def _inside(places: Ints, area: SearchArea, timely: Ints | None) -> Flags:
@@ -270,15 +266,21 @@ def _inside(places: Ints, area: SearchArea, timely: Ints | None) -> Flags:
 
 def _asked_times(
     session: Session, area: SearchArea, question: Question, weights: Weights
-) -> Bounds | None:
-    """Return the times that the question asks about. A day is one of the clock's zone."""
+) -> list[Bounds]:
+    """Return each reading of the time that the question asks about, in the user's zone."""
     if (when := question.when) is None or not weights.date:
-        return area.bounds if area.bounds.dated and not question.has_subject else None
-    if when.period is None:
+        return [area.bounds] if area.bounds.dated and not question.has_subject else []
+    if not when.periods:
         number = when.conversation
-        return conversations.times_of(session, area.scope, number, area.request, area.bounds)
-    first, last = (datetime.combine(day, time(), question.now.tzinfo) for day in when.period)
-    return Bounds(since=pack_time(first), until=pack_time(last) + DAY)
+        held = conversations.times_of(session, area.scope, number, area.request, area.bounds)
+        return [held] if held else []
+
+    def midnight(day: date) -> int:
+        return pack_time(datetime.combine(day, time(), question.now.tzinfo))
+
+    return [
+        Bounds(since=midnight(first), until=midnight(last) + DAY) for first, last in when.periods
+    ]
 
 
 def _best(scores: Floats, places: Ints, area: SearchArea) -> Ints:
@@ -294,10 +296,6 @@ def _best(scores: Floats, places: Ints, area: SearchArea) -> Ints:
         return best
     shown = among(places[best], area.shown)
     return np.concatenate([best[~shown][: area.shortlist], best[shown][: area.shortlist // 4]])
-
-
-def _damped(scores: Floats, places: Ints, echoes: Ints, weights: Weights) -> Floats:
-    return np.where(among(places, echoes), weights.echo * scores, scores) if len(echoes) else scores
 
 
 def _on_date(
@@ -322,41 +320,6 @@ def _dated_scores(scores: Scores, nearness: Floats, question: Question, weights:
         match=match,
         telling=telling,
     )
-
-
-def _exchanges(rows: Candidates, matching: Flags) -> Ints:
-    """Number the exchanges: a user's message, the replies, and what answers or continues those."""
-    opens = np.zeros(len(matching), bool)
-    opens[1:] = rows.traits[1:] & (FROM_USER | CONTINUES) == FROM_USER
-    opens[1:] &= rows.traits[:-1] & (FROM_USER | ASKS) == 0
-    # Where the assistant brought the subject up, the user's next words are likely about it.
-    raised = matching[:-1].copy()
-    raised[1:] &= ~matching[:-2]
-    opens[1:] = opens[1:] & ~raised | (rows.place[1:] - rows.place[:-1] > 1)
-    return opens.cumsum()
-
-
-def _boost(rows: Candidates, question: Question, mean_length: float, weights: Weights) -> Floats:
-    # The floor keeps a one-word answer above the long messages that merely stand near it.
-    boost = (rows.length / mean_length).clip(_SHORTEST, _LONGEST) ** weights.substance
-    boost *= standing(rows.traits, rows.length, question, weights)
-    boost *= _by_traits(question.role, question.wanted, weights)[rows.traits]
-    # In "What did Ann tell Bo?", the first name is the likelier speaker.
-    for order, speaker in enumerate(question.speakers, 1):
-        boost *= 1 + weights.speaker / order * (rows.speaker == speaker)
-    return np.asarray(boost)
-
-
-@cache
-def _by_traits(role: int, wanted: int, weights: Weights) -> Floats:
-    """Return the boost for each value that `traits` can have."""
-    traits = np.arange(TRAITS)
-    boost = 1.0 - weights.substance * (traits & ONLY_ASKS > 0)
-    if role:
-        boost *= 1 + weights.speaker * (traits & role > 0)
-    else:
-        boost *= 1 - weights.substance * (traits & ABOUT_LISTENER > 0)
-    return np.asarray(boost * (1 + weights.wanted * (traits & wanted & ~PREFERS > 0)))
 
 
 def _led_by_a_match(scores: Floats, alone: Floats, literal: Floats) -> Floats:

@@ -54,7 +54,7 @@ def rank_facts(
     asked = list(question.terms.values())
     usable = [
         term.text not in _about_the_user()
-        and (not unasked or term.telling or (term.subject and question.personal))
+        and (not unasked or term.telling or (term.subject and question.of_the_past))
         for term in asked
     ]
     keys = {
@@ -62,12 +62,12 @@ def rank_facts(
         for key, number, share in question.lookups
         if usable[number]
     }
-    if not unasked or question.personal or question.of_oneself:
+    if not unasked or question.personal:
         topics = map(key_of, topics_of({term.text for term in asked}))
         keys |= {key: (key, weights.fact_topic) for key in topics}
     scores = _scores(session, held, keys)
     if meanings:
-        is_own = question.personal or question.of_oneself or not unasked
+        is_own = question.personal or not unasked
         least = weights.fact_closeness if is_own else weights.closeness
         for fact, closeness in zip(*meanings.totals(), strict=True):
             if closeness > least or fact in scores:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from langchain_core.runnables import Runnable
 from langmem_rolling._internal.flow import Flow, call_all
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers.models import ask, describe
+from langmem_rolling.messages.secrets import without_secrets
+from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.types import Hit
 
 logger = logging.getLogger(__name__)
@@ -103,11 +106,16 @@ def _hits(answer: object, now: datetime, cut: Callable[[str], str]) -> list[Hit]
     hits = []
     for one in answer[:_MOST_DOCUMENTS]:
         if isinstance(one, Hit):
-            hits.append(one)
+            # An excerpt may have begun in the middle of a credential.
+            text = searchable_text(one.message)
+            safe = without_secrets(text, one.ref)
+            shown = one.excerpt if safe == text else cut(safe)
+            hits.append(replace(one, excerpt=shown, reason="retriever"))
         elif not isinstance(one, Document):
             raise TypeError
         elif text := one.page_content.strip():
             message = ChatMessage(content=text, role="document", id=one.id)
             source = str(one.metadata.get("source") or "")
-            hits.append(Hit(message, 0.0, 1.0, "", now, cut(text), source=source))
+            shown = cut(without_secrets(text))
+            hits.append(Hit(message, 0.0, 1.0, "", now, shown, reason="retriever", source=source))
     return hits

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from langmem_rolling.recall.question import MOST_TERMS, TERM_BITS, Question
 from langmem_rolling.recall.terms import is_unspaced
-from langmem_rolling.recall.topics import PREFERENCE
 from langmem_rolling.recall.traits import ASKS, FROM_ASSISTANT, ONLY_ASKS, PREFERS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.columns import PLACE_BITS, Floats, Ints
-from langmem_rolling.storage.postings import Directory, Found
+from langmem_rolling.storage.postings import Directory, Found, firsts
 from langmem_rolling.storage.vectors import Nearest
 
 Flags = NDArray[np.bool_]
@@ -27,8 +26,6 @@ _PRIOR = 20
 _WORDIEST = 12
 # The share of the subject's worth that makes a match literal.
 _LITERAL = 0.7
-# An earlier asking has this share of the subject's worth, and no other term.
-_ECHOED = 0.6
 # Most pairs of characters are no word, so a match loses little by those that nobody has said.
 _NO_WORD = 0.7
 # A best score below these is not blown up to 1.
@@ -52,8 +49,8 @@ class Scores(NamedTuple):
     """How well it alone matches this question's own subject, on that scale."""
     telling: Floats
     """Above 0 where it has more in common with the question than an everyday word."""
-    settles: Floats
-    """1 where it has nearly all of the subject's words, the everyday ones aside."""
+    by_meaning: Floats
+    """The part of `alone` that isn't for its words."""
 
 
 def rarities(frequencies: Floats, entries: int) -> Floats:
@@ -68,7 +65,7 @@ def standing(traits: Ints, lengths: Ints, question: Question, weights: Weights) 
     if question.role != FROM_ASSISTANT and not question.speakers:
         damped = np.maximum(weights.short_reply / np.maximum(lengths, 1), weights.long_reply)
         np.minimum(damped, 1, out=factor, where=traits & FROM_ASSISTANT > 0)
-    if question.wanted == PREFERS:
+    if question.for_advice or not question.of_the_past:
         factor[traits & PREFERS > 0] += weights.preference
     return factor
 
@@ -87,9 +84,8 @@ class Keywords:
         rarity = rarities(found.frequencies, held.entries)
         own = lookups[:, 0].searchsorted(list(question.terms))
         self._worth = rarity[own] * weight
-        marks = {t.text: n for n, t in enumerate(question.terms.values()) if t.text[0] == "#"}
-        self._marks, self._preference = list(marks.values()), marks.get(PREFERENCE, -1)
-        if marks:
+        self._marks = [n for n, term in enumerate(question.terms.values()) if term.text[0] == "#"]
+        if self._marks:
             # However few preferences there are, one that shares no word mustn't drown a match.
             most = weights.any_preference * (self._worth @ self._subject or 1)
             self._worth[self._marks] = np.minimum(self._worth[self._marks], most)
@@ -109,9 +105,8 @@ class Keywords:
         self._places, self._terms = pairs[starts] >> TERM_BITS, pairs[starts] & MOST_TERMS - 1
         self._scores = np.maximum.reduceat(scores[order], starts)
         self._shares = np.maximum.reduceat(shares[which[order]], starts)
-        self._counts = np.add.reduceat(counts[order], starts)
         postings = postings.take(order[starts])
-        self._traits, self._lengths = postings["traits"], postings["length"]
+        self._traits = postings["traits"]
 
         self._main = self._subject * (weight > weights.aside)
         self._identifiers = [
@@ -128,14 +123,12 @@ class Keywords:
         self._starts = starts = firsts(self._places)
         self.places: Ints = self._places[starts]
         """The places that match, in order."""
-        self._asking = self._traits[starts] & ONLY_ASKS > 0
-        self.standing = standing(self._traits[starts], self._lengths[starts], question, weights)
+        self.traits: Ints = self._traits[starts]
+        self.standing = standing(self.traits, postings["length"][starts], question, weights)
 
-    def preferences(self) -> tuple[Flags, Flags]:
-        """Tell which of `places` are preferences, if those are wanted, and which share a topic."""
-        is_mark = self._terms == self._preference
-        is_topic = np.isin(self._terms, self._marks) & ~is_mark
-        return self._any(is_mark), self._any(is_topic)
+    def marked(self) -> Flags:
+        """Tell which of `places` are preferences that the question wants."""
+        return self._any(np.isin(self._terms, self._marks))
 
     def _any(self, postings: Flags) -> Flags:
         return np.asarray(np.logical_or.reduceat(postings, self._starts))
@@ -144,7 +137,7 @@ class Keywords:
         """Return what each of `places` scores by itself."""
         totals = np.add.reduceat(self._scores, self._starts) * self.standing
         # However many questions match, they leave room on the short list for what answers them.
-        return np.where(self._asking, totals / 2, totals)
+        return np.where(self.traits & ONLY_ASKS, totals / 2, totals)
 
     def coverage(self, least: float, ample: float) -> Floats:
         """Return the share that each of `places` has of the subject, or of an `ample` part of it.
@@ -158,20 +151,11 @@ class Keywords:
         scores = np.minimum(self._scores, self._worth[self._terms]) * main[self._terms] / whole
         if self._identifiers:
             scores[np.isin(self._terms, self._identifiers)] = 1 / self._weights.long_reply
-        shares = np.add.reduceat(scores, self._starts) * self.standing
-        # Everyday words, and words that only begin alike, are nothing to go by if there are others.
-        if (telling := self._telling * main).any():
+        shares = np.add.reduceat(scores, self._starts) * np.minimum(self.standing, 1)
+        # Everyday words, and words that only begin alike, are nothing to go by.
+        if (telling := self._telling * main).any() or least:
             shares *= self._any(telling[self._terms] * self._shares > self._weights.weak_term)
         return np.asarray(shares)
-
-    def echoes(self) -> Ints:
-        """Return, in order, the places of the messages that only ask the same question."""
-        if not self._asking.any():
-            return self.places[:0]
-        covered = np.add.reduceat(self._asked[self._terms] * self._shares, self._starts)
-        shared = np.add.reduceat(self._counts, self._starts)
-        same = (covered > _ECHOED * self._asked.sum()) & (shared >= self._lengths[self._starts])
-        return np.asarray(self.places[self._asking & same])
 
     def at(self, places: Ints) -> Scores:
         if not len(self._places):
@@ -182,7 +166,7 @@ class Keywords:
             shared[self._marks] = own[self._marks] * (1 + self._weights.topic)
         score = shared.sum(axis=0)
         best = max(score.max(), _LEAST_KEYWORDS)
-        whole, gist = self._whole, self._sayable * self._telling
+        whole = self._whole
         # Matching one word of nine is worth a third of matching one word of one.
         scale = min(whole, min(whole, _WORDIEST) ** 0.5)
         covered = self._asked @ holds
@@ -193,7 +177,7 @@ class Keywords:
             score / (scale * (1 + self._weights.topic)),
             self._subject @ own / scale,
             self._telling @ holds + (covered > _LITERAL * whole),
-            (gist @ holds > _LITERAL * gist.sum()).astype(float),
+            np.zeros(len(places)),
         )
 
     def _in_context(self, places: Ints) -> tuple[Floats, Floats, Floats]:
@@ -243,10 +227,9 @@ class Meanings:
         closeness = (cosines[best] - floor) / (1 - floor)
         self._places, self._closeness = places[closeness > 0], closeness[closeness > 0]
         self._weights = weights
-        is_own = question.personal or question.of_oneself
-        self.bearing = weights.own_closeness if is_own else weights.closeness
+        self.bearing = weights.own_closeness if question.personal else weights.closeness
         """The closeness from which a text may well bear on the question."""
-        self._telling = weights.own_closeness if question.wanted == PREFERS else self.bearing
+        self._telling = weights.own_closeness if question.is_open else self.bearing
         self._weight = weights.named_meaning if question.speakers else weights.meaning
         if not is_multilingual and any(is_unspaced(term.text) for term in question.terms.values()):
             self._weight *= weights.unspaced_meaning
@@ -274,15 +257,8 @@ class Meanings:
             np.maximum(scores.match, shown),
             np.maximum(scores.own_match, match),
             scores.telling + (around[2] > self._telling),
-            scores.settles,
+            around[2] * self._scale,
         )
-
-
-def firsts(ordered: Ints) -> Ints:
-    """Return the index of the first of each run of equal numbers."""
-    new = np.ones(len(ordered), bool)
-    new[1:] = ordered[1:] != ordered[:-1]
-    return new.nonzero()[0]
 
 
 def among(places: Ints, ordered: Ints) -> Flags:

@@ -1,13 +1,13 @@
 """Searches the archive on request: for an application, and for an agent's tools."""
 
-from datetime import date, datetime, time
+from datetime import date, datetime, time, tzinfo
 from itertools import chain, zip_longest
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.browsing import check_limit
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.identity.callers import Caller, optional_id
+from langmem_rolling.identity.callers import Caller, optional_id, running_caller
 from langmem_rolling.identity.ownership import access_of, find_thread
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage import messages, threads
@@ -31,14 +31,17 @@ def search(
     if user_id is None and thread_id is None:
         raise InvalidInputError("search needs a user_id or a thread_id: it never mixes users.")
     user, name = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
-    bounds = _between(core, since, until)
+    zone = running_caller(core.settings).timezone
+    bounds = _between(core.settings.now(zone).tzinfo, since, until)
     scope: int | None
     with core.database.read() as session:
         if thread := find_thread(session, name, user):
             scope, bounds = thread.scope, bounds.in_thread(thread.id)
         else:
             scope = threads.find_scope(session, user) if user and not name else None
-    return [] if scope is None else (yield from core.recall.search(query, scope, bounds, count))
+    if scope is None:
+        return []
+    return (yield from core.recall.search(query, scope, bounds, count, zone))
 
 
 def search_for_agent(
@@ -57,12 +60,12 @@ def search_for_agent(
     rankings = []
     if user or name:
         rankings.append((yield from search(core, query, user, name, limit + 1, since, until)))
-    bounds = _between(core, since, until)
+    bounds = _between(core.settings.now(caller.timezone).tzinfo, since, until)
     for scope, within in dict.fromkeys(
         (thread.scope, bounds.in_thread(thread.id) if access.is_sub_agent else bounds)
         for thread in access.chains
     ):
-        found = yield from core.recall.search(query, scope, within, 3 * limit)
+        found = yield from core.recall.search(query, scope, within, 3 * limit, caller.timezone)
         # A task would pass for the user's words.
         rankings.append([hit for hit in found if role_of(hit.message) != "user"])
     # Words are weighed within each scope, so scores cannot be compared. The rankings take turns.
@@ -71,14 +74,14 @@ def search_for_agent(
     return [hit for hit in hits if messages.parse_ref(hit.ref) != access.request][:limit]
 
 
-def _between(core: Core, since: object, until: object) -> Bounds:
-    """Return the bounds of a search. A date stands for its whole day, in the clock's zone."""
+def _between(zone: tzinfo | None, since: object, until: object) -> Bounds:
+    """Return the bounds of a search. A date stands for its whole day, in the zone."""
 
     def read(argument: str, value: object, time_of_day: time) -> int:
         if isinstance(value, datetime) and value.utcoffset() is not None:
             return pack_time(value)
         if isinstance(value, date) and not isinstance(value, datetime):
-            moment = datetime.combine(value, time_of_day, core.settings.now().tzinfo)
+            moment = datetime.combine(value, time_of_day, zone)
             return pack_time(moment) + (time_of_day == time.max)
         raise InvalidInputError(
             f"{argument} must be an aware datetime or a date, not {value!r:.80}."

@@ -4,15 +4,15 @@ import re
 import unicodedata
 import zlib
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import filterfalse, pairwise, product, repeat
+from operator import add
 
 import numpy as np
 
-from langmem_rolling.recall.kinds import KINDS
-from langmem_rolling.recall.languages import languages_of, other_stems, stem
-from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_PAIRS, STOP_WORDS
+from langmem_rolling.recall.languages import other_stems, stem
+from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_WORDS, listed, table
 from langmem_rolling.storage.postings import Keys
 
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
@@ -45,9 +45,13 @@ _ROOT = 6
 _PIECE = 1_024
 # A long text is read in parts of about this size, so that only its hashes are held whole.
 _PART = 2**16
-# How much of a text's start tells its language.
-_GLANCE = 300
-_FEW_WORDS = 4
+# Lower case, and a space for each sign that no term holds.
+_PLAIN_BYTES = bytes(
+    code if code > 127 or chr(code).isalnum() or chr(code) in "-_.,@+#" else 32
+    for code in bytes(range(256)).lower()
+)
+_NO_TERMS = frozenset([*listed("stop"), *map("".join, product(STOP_CHARACTERS, repeat=2))])
+_LONE_CHARACTER = re.compile(f"[{_HAN}]|^[{_HANGUL}]")
 
 
 def terms(text: str) -> list[str]:
@@ -61,24 +65,19 @@ def terms_of(token: str) -> list[str]:
 
 def keys(text: str, languages: int = 0) -> Keys:
     """Return the hashes of a text's terms, roots, kinds and stems in the languages."""
-    packed = []
+    packed: list[bytes] = []
     for part in _parts(text):
+        # Most of a text is words seen before. Bytes split them off many times quicker than `re`.
+        plain = part.encode(errors="replace").translate(_PLAIN_BYTES)
+        chunks = plain.replace(b". ", b" ").replace(b", ", b" ").split()
         found = [
-            _cached_keys(token) if len(token) <= _LONGEST_CACHED else _keys(token)
-            for token in tokens(fold(part))
+            _cached_chunk_keys(chunk) if len(chunk) <= _LONGEST_CACHED else _chunk_keys(chunk)
+            for chunk in chunks
         ]
         if may_have_other_stems(part, languages):
-            found += [_cached_stem_keys(word, languages) for word in words(part)]
+            found += map(_cached_stem_keys, words(part), repeat(languages))
         packed.append(b"".join(found))
     return np.frombuffer(b"".join(packed), np.uint32)
-
-
-def likely_languages(text: str, usual: Callable[[], int]) -> int:
-    """Return a text's languages other than English. One that hardly shows any is in the usual."""
-    found = words(text[:_GLANCE])
-    shown = languages_of(found) if found else 0
-    is_unsure = shown is None or (shown and len(found) <= _FEW_WORDS)
-    return (shown or 0) | (usual() if is_unsure else 0)
 
 
 def words(text: str) -> list[str]:
@@ -123,7 +122,8 @@ def fold(text: str) -> str:
 
 def tokens(folded: str) -> list[str]:
     """Return the words, the identifiers and the runs of unspaced script."""
-    folded = _THOUSANDS.sub("", folded)
+    if "," in folded:
+        folded = _THOUSANDS.sub("", folded)
     if "++" in folded or "#" in folded:
         folded = _SIGNED.sub(lambda sign: "sharp" if sign[0] == "#" else "plusplus", folded)
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
@@ -131,7 +131,9 @@ def tokens(folded: str) -> list[str]:
 
 def _terms_of(token: str) -> list[str]:
     if is_unspaced(token):
-        return list(_characters_and_pairs(token))
+        return _characters_and_pairs(token)
+    if token.isalnum():
+        return [] if token in STOP_WORDS else [_stem(token)]
     parts = _JOINER.split(token)
     found = [_stem(part) for part in parts if part not in STOP_WORDS]
     # ORD-4417 is also ord4417, however it is typed. But 1.5 isn't 15.
@@ -152,15 +154,17 @@ def root_of(term: str) -> str | None:
 @cache
 def kinds_named() -> dict[str, str]:
     """Return the term of each kind, such as `pet+`, by the terms that name it."""
-    return {_stem(name): f"{names.split()[0]}+" for names in KINDS for name in names.split()}
+    return {
+        _stem(name): f"{names.split()[0]}+" for names in table("kinds") for name in names.split()
+    }
 
 
 @cache
 def kinds_of_members() -> dict[str, list[str]]:
     """Return the terms of the kinds that each term is a member of."""
     kinds: dict[str, list[str]] = {}
-    for names, members in KINDS.items():
-        for member in members.split():
+    for names, members in table("kinds").items():
+        for member in members:
             kinds.setdefault(_stem(member), []).append(f"{names.split()[0]}+")
     return kinds
 
@@ -174,6 +178,7 @@ def drop_cache() -> None:
     _cached_terms.cache_clear()
     _cached_keys.cache_clear()
     _cached_stem_keys.cache_clear()
+    _cached_chunk_keys.cache_clear()
 
 
 def is_thai(term: str) -> bool:
@@ -198,15 +203,26 @@ def _is_word(token: str) -> bool:
     )
 
 
+def _chunk_keys(chunk: bytes) -> bytes:
+    if chunk.isalnum():
+        return _keys(chunk.decode())
+    return b"".join(
+        [
+            _cached_keys(token) if len(token) <= _LONGEST_CACHED else _keys(token)
+            for token in tokens(fold(chunk.decode()))
+        ]
+    )
+
+
 def _keys(token: str) -> bytes:
-    found = _terms_of(token)
-    members = kinds_of_members()
-    kinds = [kind for term in found if term in members for kind in members[term]]
-    return _packed([*found, *filter(None, map(root_of, found)), *kinds])
+    found, members = _terms_of(token), kinds_of_members()
+    kinds = [kind for term in filter(members.__contains__, found) for kind in members[term]]
+    roots = () if is_unspaced(token) else filter(None, map(root_of, found))
+    return _packed([*found, *roots, *kinds])
 
 
 def _packed(found: Iterable[str]) -> bytes:
-    return array("I", map(key_of, found)).tobytes()
+    return array("I", map(zlib.crc32, map(str.encode, found))).tobytes()
 
 
 @lru_cache(maxsize=2**13)
@@ -215,23 +231,18 @@ def _cached_stem_keys(word: str, languages: int) -> bytes:
 
 
 _cached_terms = lru_cache(maxsize=2**12)(_terms_of)
-_cached_keys = lru_cache(maxsize=2**15)(_keys)
+_cached_keys = lru_cache(maxsize=2**13)(_keys)
+_cached_chunk_keys = lru_cache(maxsize=2**15)(_chunk_keys)
 
 
-def _characters_and_pairs(run: str) -> Iterator[str]:
-    for at, character in enumerate(run):
-        stop = character in STOP_CHARACTERS
-        # A Chinese character has a meaning alone. So may the first syllable of a Korean word,
-        # whose particles follow it.
-        alone = character >= "\u3400" and (at == 0 or not "\uac00" <= character <= "\ud7a3")
-        if alone and not stop:
-            yield character
-        pair = run[at : at + 2]
-        if len(pair) == 2 and pair not in STOP_PAIRS and not (stop and pair[1] in STOP_CHARACTERS):
-            yield pair
-        # Thai and its like are written in letters, of which a pair says little.
-        if character < "\u3000" and at + 3 <= len(run):
-            yield run[at : at + 3]
+def _characters_and_pairs(run: str) -> list[str]:
+    # A Chinese character has a meaning alone. So may the first syllable of a Korean word, whose
+    # particles follow it.
+    found = [*_LONE_CHARACTER.findall(run), *map(add, run, run[1:])]
+    # Thai and its like are written in letters, of which a pair says little.
+    if is_thai(run):
+        found += [run[at : at + 3] for at in range(len(run) - 2)]
+    return list(filterfalse(_NO_TERMS.__contains__, found))
 
 
 def _stem(word: str) -> str:

@@ -15,8 +15,10 @@ class Weights:
     """Names of speakers, dates, words of asking, roots, and everyday characters and pairs."""
     kind: float = 0.9
     """The members of a kind that the question names, such as "oboe" for "instrument"."""
-    aside: float = 0.4
-    """The terms outside the sentence that asks, and those of the turn before a follow-up."""
+    aside: float = 0.7
+    """The terms outside the sentence that asks."""
+    leaning: float = 0.4
+    """The terms of the turn before a follow-up."""
 
     neighbour: float = 0.4
     """What a message borrows of a term in the next one to it. Two away, it is half as much."""
@@ -50,12 +52,6 @@ class Weights:
     """How many times that boost is, when the question asks what was said then."""
     date_alone: float = 0.2
     """What those messages score with no match at all."""
-    wanted: float = 0.3
-    """The boost for a message with a time when asked "when", or a name when asked "who"."""
-    substance: float = 0.2
-    """The preference for longer messages, those not about the listener, and those that state."""
-    echo: float = 0.2
-    """What is left of the score of an earlier asking that is unanswered or one of many."""
     decay: float = 0.1
     """What a memory loses when it has wholly faded."""
 
@@ -65,13 +61,10 @@ class Weights:
     own_coverage: float = 0.2
     closeness: float = 0.4
     own_closeness: float = 0.1
-    preference_coverage: float = 0.35
-    preference_closeness: float = 0.15
-    """The same two for a preference, in a turn that may be for advice."""
     ample_match: float = 3.0
     """The worth of a match that counts as a question's whole subject, however long that is."""
-    reaction: float = 2.0
-    """The least worth of a reaction's subject, so that one word of "Oh, how odd" is no match."""
+    least_subject: float = 1.8
+    """The least worth of a subject, so that one word of "Oh, how odd" is no match."""
 
     # Unasked, a match (1 for a word that only this message has, if the question has no other)
     # must reach a bar that rises from the first of these to the second as the memory fades.
@@ -81,10 +74,8 @@ class Weights:
     """Unasked, a message must also score this share of the best one."""
     neighbour_share: float = 0.35
     """The same for one whose exchange has no match."""
-    brief_turn: float = 160
-    """The characters past which a turn that doesn't look back gets less and less room."""
-    least_room: float = 0.25
-    """The least share of `recall_tokens` that it gets."""
+    own_words: float = 1
+    """The share of what room the matches leave that the user's own words may take."""
     beside_shown: float = 0.8
     """The share of the best score in the window that a message must reach for such a turn."""
     mention_bar: float = 0.25

@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langmem_rolling.storage.columns import DAY, WITHIN, Bounds, Ints, among, as_table, unpack_text
+from langmem_rolling.storage.columns import (
+    DAY,
+    POSITION_BITS,
+    WITHIN,
+    Bounds,
+    Ints,
+    among,
+    as_table,
+    unpack_text,
+)
 from langmem_rolling.storage.protocol import Session
 
 MESSAGES, FACTS, ITEMS = 0, 1, 2
@@ -145,16 +154,30 @@ def candidates(session: Session, scope: int, places: Iterable[int]) -> Candidate
     return Candidates(*np.array(rows, np.int64).reshape(-1, len(Candidates._fields)).T)
 
 
-def dated(session: Session, scope: int, bounds: Bounds, limit: int | None = None) -> Ints:
-    """Return the places within the bounds, newest first."""
+def dated(
+    session: Session, scope: int, bounds: Bounds, limit: int = 2**62, traits: int = 0
+) -> Ints:
+    """Return the places within the bounds whose entries have all these traits, newest first."""
     # `place + 0` keeps the planner on the index of times.
     rows = session.execute(
         f"""SELECT place FROM memory_entries
-            WHERE scope = ? AND {WITHIN.replace("place", "place + 0")}
+            WHERE scope = ? AND {WITHIN.replace("place", "place + 0")} AND (traits & ?) = ?
             ORDER BY created_at DESC LIMIT ?""",
-        [scope, *bounds, 2**62 if limit is None else limit],
+        [scope, *bounds, traits, traits, limit],
     )
     return np.array([place for (place,) in rows], np.int64)
+
+
+def indexed(session: Session, scope: int, messages: Iterable[int]) -> set[int]:
+    """Return those of the messages that have an entry, and so may be recalled."""
+    chosen, keys = among(session, "m.id", messages)
+    rows = session.execute(
+        f"""SELECT m.id FROM memory_messages m CROSS JOIN memory_entries e
+            WHERE m.scope = ? AND {chosen} AND e.scope = m.scope AND e.message = m.id
+              AND e.place = (m.thread << {POSITION_BITS}) + m.position""",
+        [scope, keys],
+    )
+    return {message for (message,) in rows}
 
 
 def speakers(session: Session, scope: int, names: Iterable[int]) -> set[int]:

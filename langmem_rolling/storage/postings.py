@@ -7,8 +7,7 @@ term is, and then only the blocks that it can afford. A segment records the anal
 terms, and is merged only with others of the same one.
 """
 
-import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
@@ -24,13 +23,13 @@ from langmem_rolling.storage.protocol import Session
 POSTING = np.dtype(
     [("place", "<i8"), ("term", "<u4"), ("length", "<u2"), ("count", "u1"), ("traits", "u1")]
 )
-_POSTING_BYTES = struct.Struct("<qIHBB")
 Postings = NDArray[Any]
 Keys = NDArray[np.uint32]
 
 # Two blocks fill a page of SQLite's, and PostgreSQL doesn't try to compress one.
 _BLOCK = 120
 _BLOCK_BITS = 20
+_ENTRY_BITS = 31
 # No merge makes a segment larger than this, which bounds the pause of a merge or a removal.
 _LARGEST = 2**19
 # Unlike messages, items are replaced all the time.
@@ -87,7 +86,7 @@ def add(
     languages: int,
 ) -> int:
     """Store the terms of each entry, and return the number of their batch."""
-    data, length = b"".join(map(_pack, entries, terms)), sum(entry.length for entry in entries)
+    data, length = _pack(entries, terms), sum(entry.length for entry in entries)
     known = segments(session, section)
     batch = known[-1].stop if known else 0
     largest = _LARGEST_OF_ITEMS if scope_and_kind(section)[1] == ITEMS else _LARGEST
@@ -122,10 +121,17 @@ def remove(session: Session, section: int, entries: Sequence[tuple[int, int, int
 
 
 def directory(session: Session, section: int) -> Directory:
+    return directories(session, section)[0]
+
+
+def directories(session: Session, *sections: int) -> list[Directory]:
+    """Return the directory of each section, for the price of one statement."""
     rows = session.execute(
-        f"SELECT {_DIRECTORY} FROM memory_segments WHERE scope = ? ORDER BY start", [section]
+        f"""SELECT scope, {_DIRECTORY} FROM memory_segments
+            WHERE scope IN ({", ".join("?" * len(sections))}) ORDER BY scope, start""",
+        sections,
     )
-    return _directory(section, rows)
+    return [_directory(one, [row[1:] for row in rows if row[0] == one]) for one in sections]
 
 
 def joint_directory(session: Session, sections: Sequence[int]) -> Directory:
@@ -217,16 +223,29 @@ def _read(session: Session, section: int, blocks: Iterable[int]) -> list[bytes]:
     return [data for (data,) in rows]
 
 
-def _pack(entry: Entry, terms: Keys) -> bytes:
-    place, length, traits, total = entry.place, entry.length, entry.traits & 255, len(terms)
+def _pack(entries: Sequence[Entry], terms: Sequence[Keys]) -> bytes:
+    """Return a posting for each distinct term of each entry, in the order of the terms."""
+    figures = [(e.place, e.length, e.traits, len(t)) for e, t in zip(entries, terms, strict=True)]
+    places, lengths, traits, totals = np.array(figures, np.int64).T
+    pairs = np.concatenate(terms).astype(np.int64) << _ENTRY_BITS
+    pairs |= np.arange(len(entries)).repeat(totals)
+    pairs.sort()
+    starts = firsts(pairs)
+    counts, pairs = np.append(starts[1:], len(pairs)) - starts, pairs[starts]
+    owners = pairs & (1 << _ENTRY_BITS) - 1
+    postings = np.empty(len(pairs), POSTING)
+    postings["place"], postings["term"] = places[owners], pairs >> _ENTRY_BITS
+    postings["length"], postings["traits"] = lengths[owners], traits[owners]
     # An entry's length has a limit. A longer text keeps the same share of each term.
-    kept = min(length, total)
-    return b"".join(
-        [
-            _POSTING_BYTES.pack(place, term, length, min(-(count * kept // -total), 255), traits)
-            for term, count in Counter(terms.tolist()).items()
-        ]
-    )
+    postings["count"] = np.minimum(-(counts * lengths[owners] // -totals[owners]), 255)
+    return postings.tobytes()
+
+
+def firsts(ordered: Ints) -> Ints:
+    """Return the index of the first of each run of equal numbers."""
+    new = np.ones(len(ordered), bool)
+    new[1:] = ordered[1:] != ordered[:-1]
+    return new.nonzero()[0]
 
 
 def _afford(sizes: Ints, budget: int) -> Ints:

@@ -1,6 +1,6 @@
 """Adds recall to a turn's window: today's date, facts and excerpts, before the user's message."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 from typing import TypeVar
@@ -12,7 +12,7 @@ from langmem_rolling._internal.flow import Flow
 from langmem_rolling.identity import sharing
 from langmem_rolling.messages.identity import digest_of
 from langmem_rolling.messages.text import content_text
-from langmem_rolling.recall.engine import Recalled
+from langmem_rolling.recall.engine import Recalled, Request
 from langmem_rolling.recall.excerpts import (
     EXCERPT_CHARACTERS,
     excerpt,
@@ -20,10 +20,13 @@ from langmem_rolling.recall.excerpts import (
     render,
     render_facts,
 )
-from langmem_rolling.recall.question import asks_when, read_question
+from langmem_rolling.recall.question import ends, read_question
 from langmem_rolling.recall.retrievers import READABLE, Readable
+from langmem_rolling.recall.room import Room
 from langmem_rolling.recall.small_talk import is_small_talk
-from langmem_rolling.storage import threads
+from langmem_rolling.recall.terms import fold
+from langmem_rolling.recall.words import has
+from langmem_rolling.storage import entries, messages, threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.threads import Thread
@@ -37,8 +40,8 @@ T = TypeVar("T")
 # What joining two texts may add to their counts.
 _JOINT = 4
 _FACTS = 5
-# The room for one whole excerpt, which no turn is denied.
-_LEAST = 200
+# Half of a large window would be dear, so the past takes no more than this many ordinary rooms.
+_PAST_ROOMS = 4.25
 
 
 def with_recall(
@@ -49,34 +52,39 @@ def with_recall(
     owner: Borrowed | Thread,
 ) -> Flow[tuple[Window, list[FactRow]]]:
     """Return the window with what bears on its request as far as there is room, and its facts."""
+    if window.request is None:
+        return window, []
     draft, zone = window.draft, window.draft.zone
-    borrowed = isinstance(owner, Borrowed)
-    shown = _shown(window, request, owner)
+    earlier = [r for r in draft.contents.kept if r.position < request.position]
+    asking = Request(request, earlier, _shown(window, request, owner), _room(core, window), zone)
     if isinstance(owner, Borrowed):
-        recalled = yield from _recall_read_only(core, window, request, owner, shown)
+        recalled = yield from _recall_read_only(core, window, asking, owner)
     else:
-        recalled = yield from _recall(core, window, request, shown)
+        recalled = yield from _recall(core, window, asking)
         if owner.chain and owner.user_id:
             # A sub-agent is given its user's facts, and none of their conversations.
-            theirs = yield from _recall_shared(core, window, request, owner.scope, is_archived=True)
+            theirs = yield from _recall_shared(core, asking, owner.scope, is_archived=True)
             recalled = recalled._replace(facts=theirs.facts)
     for scope, shared_id in shared.items():
-        more = yield from _recall_shared(core, window, request, scope, is_archived=not borrowed)
+        more = yield from _recall_shared(core, asking, scope, is_archived=isinstance(owner, Thread))
         recalled = Recalled(
             sharing.merged(recalled.hits, () if owner.chain else more.hits, shared_id),
             _in_turns([recalled.facts, sharing.labelled(more.facts, shared_id)]),
-            min(recalled.share, more.share),
+            max(recalled.room, more.room),
         )
     if core.retrievers:
         merged: dict[object, Hit] = {}
-        retrieved = yield from _retrieve(core, window, request, owner, shown)
+        retrieved = yield from _retrieve(core, window, request, owner, asking.shown)
         for hit in _in_turns([recalled.hits, retrieved]):
             merged.setdefault(hit.ref or (hit.source, hit.excerpt), hit)
         recalled = recalled._replace(hits=list(merged.values()))
-    if not (recalled.hits or recalled.facts) or window.request is None:
+    if not (recalled.hits or recalled.facts):
         return window, []
     count = draft.frame.counter.text
-    room = min(draft.budget.recall, draft.budget.limit - window.tokens) - _JOINT
+    free = draft.budget.limit - window.tokens
+    # Recall that shrank a little at each of a turn's calls would break the prompt cache each time.
+    room = recalled.room if draft.budget.recall < recalled.room <= free else draft.budget.recall
+    room = min(room, free) - _JOINT
     # Dates are of no use to a model that doesn't know today's.
     day, slot = request.created_at.astimezone(zone).date(), window.slots[window.request]
     today = "" if opens_with(slot.message, day) else today_mark(day)
@@ -86,9 +94,8 @@ def with_recall(
     lines = [fact_line(fact.text, fact.valid_from, zone) for fact in missing]
     facts = render_facts(lines, room // 3, count)
     taken = count(facts) + _JOINT if facts else 0
-    worth = max(int(recalled.share * draft.budget.recall), _LEAST)
-    counted_from = day if asks_when(content_text(request.message)) else None
-    excerpts = render(recalled.hits, min(room - taken, worth), count, zone, today=counted_from)
+    counted_from = day if has("when", fold(ends(content_text(request.message)))) else None
+    excerpts = render(recalled.hits, room - taken, count, zone, today=counted_from)
     if not (facts or excerpts.text):
         return window, []
     text = "\n".join(filter(None, [today, facts, excerpts.text]))
@@ -96,6 +103,16 @@ def with_recall(
     longer = window.with_recall(text, excerpts.hits, added, is_marked=not today)
     # Each fact has one line, within the fence's two.
     return longer, missing[: facts.count("\n") - 1] if facts and longer is not window else []
+
+
+def _room(core: Core, window: Window) -> Room:
+    """Return recall's room, which the turn's own tool calls don't change."""
+    budget = window.draft.budget
+    if core.settings.recall_tokens is not None:
+        return Room(budget.recall, budget.recall)
+    steps = sum(slot.size for slot in window.slots[(window.request or 0) + 1 :])
+    half = (budget.limit - window.tokens + steps) // 2
+    return Room(budget.recall, max(min(half, int(_PAST_ROOMS * budget.recall)), budget.recall))
 
 
 def _in_turns(rankings: Iterable[Sequence[T]]) -> list[T]:
@@ -112,19 +129,18 @@ def _shown(window: Window, request: Record, owner: Borrowed | Thread) -> set[int
     return {r.id for r in owner.contents.kept if r.digest in in_sight} if owner.contents else set()
 
 
-def _recall(core: Core, window: Window, request: Record, shown: set[int]) -> Flow[Recalled]:
+def _recall(core: Core, window: Window, request: Request) -> Flow[Recalled]:
     """Return the turn's recall: the same at each of its calls, unless something is erased."""
     thread = window.draft.contents.thread
-    key = thread.id, request.id, request.digest, thread.scope_epoch
+    key = thread.id, request.record.id, request.record.digest, thread.scope_epoch
     if (recalled := core.recalled.get(key)) is None:
-        earlier = [r for r in window.draft.contents.kept if r.position < request.position]
-        recalled = yield from core.recall.for_turn(thread, request, earlier, shown)
+        recalled = yield from core.recall.for_request(thread.scope, request, thread)
         core.recalled.put(key, recalled)
     return recalled
 
 
 def _retrieve(
-    core: Core, window: Window, request: Record, owner: Borrowed | Thread, shown: set[int]
+    core: Core, window: Window, request: Record, owner: Borrowed | Thread, shown: Collection[int]
 ) -> Flow[Sequence[Hit]]:
     """Return what the retrievers have for a request. They are asked once a turn."""
     query, now = content_text(request.message), request.created_at
@@ -149,28 +165,36 @@ def _retrieve(
         found = yield from core.retrievers.search(
             query, running | ids | {READABLE: readable}, now, cut
         )
-        core.recalled.put(key, recalled := Recalled(_in_turns(found)))
+        hits = _recallable(core, readable.scope, _in_turns(found))
+        core.recalled.put(key, recalled := Recalled(hits))
     return recalled.hits
 
 
+def _recallable(core: Core, scope: int, hits: list[Hit]) -> list[Hit]:
+    """Leave out the archive's messages that have left the index, which a copy may still hold."""
+    rows = [messages.parse_ref(hit.ref) for hit in hits]
+    if not any(rows):
+        return hits
+    with core.database.read() as session:
+        kept = entries.indexed(session, scope, filter(None, rows))
+    return [hit for hit, row in zip(hits, rows, strict=True) if not row or row in kept]
+
+
 def _recall_read_only(
-    core: Core, window: Window, request: Record, borrowed: Borrowed, shown: set[int]
+    core: Core, window: Window, request: Request, borrowed: Borrowed
 ) -> Flow[Recalled]:
     """Return what the archive has for a request that stands in a window made in memory."""
     if borrowed.scope is None:
         return Recalled()
     thread, stored = borrowed.thread, borrowed.contents.kept if borrowed.contents else []
     # It takes the place that it would have had. No thread has the id 0.
-    place = request._replace(
+    place = request.record._replace(
         thread=thread.id if thread else 0, position=thread.length if thread else 0
     )
-    known = {record.digest: record for record in stored if record.id in shown}
-    earlier = [
-        known.get(record.digest) or record._replace(id=0)
-        for record in window.draft.contents.kept
-        if record.position < request.position
-    ]
-    recalled = yield from core.recall.for_request(borrowed.scope, place, earlier, shown)
+    known = {record.digest: record for record in stored if record.id in request.shown}
+    earlier = [known.get(record.digest) or record._replace(id=0) for record in request.earlier]
+    request = request._replace(record=place, earlier=earlier)
+    recalled = yield from core.recall.for_request(borrowed.scope, request)
     in_sight = {slot.record.digest for slot in window.slots if slot.record and slot.whole}
     return recalled._replace(
         hits=[h for h in recalled.hits if digest_of(h.message) not in in_sight]
@@ -178,15 +202,16 @@ def _recall_read_only(
 
 
 def _recall_shared(
-    core: Core, window: Window, request: Record, scope: int, *, is_archived: bool
+    core: Core, request: Request, scope: int, *, is_archived: bool
 ) -> Flow[Recalled]:
     """Return what a shared scope has for a request. It too is chosen once a turn."""
-    earlier = [r for r in window.draft.contents.kept if r.position < request.position]
+    record, request = request.record, request._replace(shown=())
     if not is_archived:
-        return (yield from core.recall.for_request(scope, request._replace(thread=0), earlier, ()))
+        request = request._replace(record=record._replace(thread=0))
+        return (yield from core.recall.for_request(scope, request, is_own=False))
     with core.database.read() as session:
-        key = request.thread, request.id, request.digest, scope, threads.scope_epoch(session, scope)
+        key = record.thread, record.id, record.digest, scope, threads.scope_epoch(session, scope)
     if (recalled := core.recalled.get(key)) is None:
-        recalled = yield from core.recall.for_request(scope, request, earlier, ())
+        recalled = yield from core.recall.for_request(scope, request, is_own=False)
         core.recalled.put(key, recalled)
     return recalled
