@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dateutil.relativedelta import relativedelta  # type: ignore[import-untyped]
 
-# The dates of one form that are read in a text.
-_MOST = 4
+# The dates of one form that are read in a text, and the characters in one.
+_MOST, _LONGEST = 4, 32
 
 
 class Period(NamedTuple):
@@ -46,8 +46,13 @@ def find_periods(folded: str, today: date) -> tuple[list[Period], str]:
 
 def relative_dates(folded: str, today: date) -> dict[str, Period]:
     """Return the words, such as "yesterday", that name other days by the day they were said."""
-    cues = _ENGLISH_CUES if folded.isascii() else _RELATIVE_CUES
-    found = _dates(folded, today) if any(map(folded.__contains__, cues)) else ()
+    if folded.isascii() and not any(map(folded.__contains__, _ENGLISH_CUES)):
+        return {}
+    if not (cues := list(_ANY_RELATIVE.finditer(folded))):
+        return {}
+    # The rules are slow, so they are spared the rest of a long text.
+    folded = folded[max(cues[0].start() - _LONGEST, 0) : cues[-1].end() + _LONGEST]
+    found = _dates(folded, today)
     return {
         match[0]: period
         for match, period in sorted(found, key=lambda pair: pair[0].start())
@@ -336,11 +341,12 @@ _ANY_DATE = re.compile(
     rf"|\b(?:{_ANY_MONTH})"
 )
 _AMBIGUOUS = re.compile(r"(?<![\d./-])(\d\d?)([-/])(\d\d?)(?=\2(?:19|20)\d\d)")
-_ENGLISH_CUES = ("yesterday", "tomorrow", " ago", "last ", "next ", "this ", " from now", "m today")
-_RELATIVE_CUES = (
-    *_ENGLISH_CUES,
-    *"昨明前后去先上下本这来어그내모지저다작전후",
-    *("きのう", "おととい", "あさって", "あした"),
+_ENGLISH_CUES = ("yesterday", "tomorrow", " ago", "last ", "next ", "this ", " from ")
+_ANY_RELATIVE = re.compile(
+    r"yesterday|tomorrow| ago|last |next |this \w+(?:day|end)| from (?:now|today)"
+    r"|[昨明前后去先上下本这来][一个々]{0,2}[天日晚早夜周星礼月年]"
+    r"|[天日周末间期拜月年][之以 ]?[前后]"
+    r"|[어그내모지저다작전후]|きのう|おととい|あさって|あした"
 )
 # A date that a message spells out needs no help, and its "on Friday" may be past or to come.
 _IS_RELATIVE = re.compile(

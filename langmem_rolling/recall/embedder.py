@@ -64,7 +64,14 @@ class Embedder:
         stop = min(len(text), _PASSAGE * _MOST_PASSAGES)
         size = -(-stop // -(-stop // _PASSAGE)) if stop else 1
         parts = [encodable(text[at : at + size]) for at in range(0, stop, size)]
+        if isinstance(local := self._embeddings, LocalEmbeddings):
+            parts = [piece for part in filter(self.reads, parts) for piece in local.split(part)]
         return list(filter(self.reads, parts))
+
+    @property
+    def needs_loading(self) -> bool:
+        """Whether a call must load it, and may fail to, before it can cut `passages`."""
+        return isinstance(self._embeddings, LocalEmbeddings) and not self._embeddings.is_loaded
 
     def query(self, text: str) -> Call[Any]:
         embeddings, text = self._embeddings, encodable(text)

@@ -9,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from langchain_core.messages import AIMessage, BaseMessage
 
-from langmem_rolling.messages.text import OWN_TOOLS, full_text, is_own_call, role_of
+from langmem_rolling.messages.text import (
+    OWN_TOOLS,
+    content_text,
+    full_text,
+    is_bare,
+    is_own_call,
+    role_of,
+)
 from langmem_rolling.recall.dates import relative_dates
 from langmem_rolling.recall.fields import indexed_text
 from langmem_rolling.recall.languages import likely_languages, stemmers_version
@@ -128,6 +135,8 @@ def searchable_text(message: BaseMessage) -> str:
 
 def recallable_text(message: BaseMessage, *, verbatim: bool = False) -> str:
     """Return a message's text as it was written. It is empty for one that is never recalled."""
+    if not verbatim and type(message.content) is str and is_bare(message):
+        return content_text(message).strip()
     role = role_of(message)
     # A search of the memory that was itself remembered would crowd out what it found.
     if role == "system" or (role == "tool" and message.name in OWN_TOOLS):

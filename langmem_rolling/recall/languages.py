@@ -39,7 +39,7 @@ _SCRIPTS = {
 _OWN_SCRIPT = ("ru", "uk", "bg", "el", "ar", "fa", "ur", "he", "hi", "bn", "hy")
 _LATIN_WORD = re.compile("[a-zß-öø-\u024f\u1e00-\u1eff]+")
 # How much of a text's start tells its language, and the count of stop words that settles it.
-_GLANCE, _PLAINLY_ENGLISH = 300, 7
+_GLANCE, _PLAINLY_ENGLISH = 300, 3
 _FEW_WORDS = 4
 _MOST_LANGUAGES = 3
 _NEARLY_AS_LIKELY = 0.7
@@ -61,9 +61,11 @@ class _Clues(NamedTuple):
 
 def languages_of(text: str) -> int | None:
     """Return the likeliest languages of a text's opening, or None if it shows none."""
-    opening = unicodedata.normalize("NFC", text[:_GLANCE]).replace("İ", "i").lower()
-    if len(STOP_WORDS.intersection(opening.split())) > _PLAINLY_ENGLISH:
+    opening = text[:_GLANCE].replace("İ", "i").lower()
+    spaced = opening.split()
+    if len(STOP_WORDS.intersection(spaced)) >= _PLAINLY_ENGLISH + len(spaced) / 12:
         return 0
+    opening = unicodedata.normalize("NFC", opening)
     clues, distinct = _clues(), set(_LATIN_WORD.findall(opening))
     if not distinct:
         return 0

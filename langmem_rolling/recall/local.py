@@ -31,6 +31,18 @@ class LocalEmbeddings(Embeddings):
         self._loading = new_lock()
         self._loaded: tuple[Any, Any] | None = None
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._loaded is not None
+
+    def split(self, text: str) -> list[str]:
+        """Return a text in parts that the model reads to their ends."""
+        if len(self._load()[0].encode(text).ids) < _TOKENS or len(text) < 2:
+            return [text]
+        half = len(text) // 2
+        cut = text.rfind(" ", half // 2, half) + 1 or half
+        return [*self.split(text[:cut]), *self.split(text[cut:])]
+
     def embed_query(self, text: str) -> list[float]:
         return self.embed_documents([text])[0]
 

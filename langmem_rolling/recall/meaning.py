@@ -56,6 +56,10 @@ class Meaning:
     def embed(self, section: int, question: str, seconds: float) -> Flow[Values | None]:
         """Return a question's vector, if there is one, and spend about `seconds` on the backlog."""
         deadline = time.monotonic() + seconds
+        if self._embedder.needs_loading:
+            (outcome,) = yield from call_all([self._embedder.query("load")])
+            if self._checked(outcome, 1) is None:
+                return None
         asks = [self._embedder.query(question)] if self._embedder.reads(question) else []
         batch = self._next(section) if seconds else _Batch([], [])
         marks = self._embedder.marks

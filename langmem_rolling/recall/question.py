@@ -378,5 +378,7 @@ def _is_everyday(term: str) -> bool:
 def _terms_of(name: str) -> frozenset[str]:
     """Return the terms of a list's words."""
     return frozenset(
-        term for word in listed(name) for term in ([word] if is_unspaced(word) else terms(word))
+        term
+        for word in listed(name)
+        for term in ([word] if is_unspaced(word) and not is_thai(word) else terms(word))
     )

@@ -15,7 +15,7 @@ from langmem_rolling.recall import conversations
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, Scores, among, standing
 from langmem_rolling.recall.strength import strengths
-from langmem_rolling.recall.traits import FROM_USER, ONLY_ASKS
+from langmem_rolling.recall.traits import CONTINUES, FROM_USER, ONLY_ASKS, PREFERS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage import entries
 from langmem_rolling.storage.columns import DAY, EVERYWHERE, Bounds, Floats, Ints, pack_time
@@ -92,7 +92,9 @@ def rank(
     inside = _inside(found.postings["place"], area, timely)
     keywords = Keywords(found, inside, area.held, question, weights)
     days = _Days.of(session, area, question, weights) if question.of_the_past else None
-    if area.unasked and not _has_bearing(keywords, meanings, days, area, question, weights):
+    if area.unasked and not _has_bearing(
+        session, keywords, meanings, days, area, question, weights
+    ):
         return []
     if not question.of_the_past:
         days = _Days.of(session, area, question, weights)
@@ -144,6 +146,7 @@ def unranked(rows: Candidates, now: datetime, half_life: timedelta | None) -> li
 
 
 def _has_bearing(
+    session: Session,
     keywords: Keywords,
     meanings: Meanings | None,
     days: "_Days | None",
@@ -166,6 +169,10 @@ def _has_bearing(
     if meanings:
         near, closeness = meanings.totals()
         places = np.append(places, near[closeness > meanings.bearing])
+        if question.is_open and not len(places):
+            close = near[closeness > weights.preference_closeness].tolist()
+            rows = entries.candidates(session, area.scope, close)
+            places = rows.place[rows.traits & PREFERS > 0]
     return bool(len(places)) and not (len(area.shown) and among(places, area.shown).all())
 
 
@@ -242,9 +249,10 @@ def _ordered(
         stating if stating.any() else scores.literal,
     )
     telling = scores.telling > 0
-    # An exchange is a message and the next, or a reply and the user's message before it.
+    # An exchange is a message, the next, what continues that, and the user's message before it.
     adjoins, near = np.diff(rows.place) == 1, telling.copy()
     near[1:] |= adjoins & telling[:-1]
+    near[1:] |= adjoins & near[:-1] & (rows.traits[1:] & CONTINUES > 0)
     near[:-1] |= adjoins & telling[1:] & (rows.traits[:-1] & FROM_USER > 0)
     best = np.lexsort((rows.message, rows.created_at, score))[::-1]
     best = best[score[best] > 0]

@@ -26,8 +26,6 @@ _PRIOR = 20
 _WORDIEST = 12
 # The share of the subject's worth that makes a match literal.
 _LITERAL = 0.7
-# Most pairs of characters are no word, so a match loses little by those that nobody has said.
-_NO_WORD = 0.7
 # A best score below these is not blown up to 1.
 _LEAST_KEYWORDS, _LEAST_MEANING = 0.5, 0.2
 _TOPIC = 8
@@ -42,7 +40,7 @@ class Scores(NamedTuple):
     in_context: Floats
     alone: Floats
     literal: Floats
-    """1 where the message itself has nearly all of the question's subject, word for word."""
+    """1 where the message itself has nearly all of the subject, the everyday words aside."""
     match: Floats
     """How well it and its neighbours match, on a scale that is the same for every question."""
     own_match: Floats
@@ -113,12 +111,7 @@ class Keywords:
             n for n, term in enumerate(question.terms.values()) if _IDENTIFIER.match(term.text)
         ]
         self._asked = self._worth * self._subject
-        self._sayable = self._asked
-        if not question.text.isascii():
-            unspaced = np.array([is_unspaced(term.text) for term in question.terms.values()], bool)
-            unmatched = unspaced & (np.bincount(self._terms, minlength=len(weight)) == 0)
-            self._sayable = self._asked * (1 - _NO_WORD * unmatched)
-        self._whole = float(self._sayable.sum() or self._worth.sum())
+        self._whole = float(self._asked.sum() or self._worth.sum())
 
         self._starts = starts = firsts(self._places)
         self.places: Ints = self._places[starts]
@@ -128,7 +121,9 @@ class Keywords:
 
     def marked(self) -> Flags:
         """Tell which of `places` are preferences that the question wants."""
-        return self._any(np.isin(self._terms, self._marks))
+        is_mark = np.zeros(len(self._worth), bool)
+        is_mark[self._marks] = True
+        return self._any(is_mark[self._terms])
 
     def _any(self, postings: Flags) -> Flags:
         return np.asarray(np.logical_or.reduceat(postings, self._starts))
@@ -142,16 +137,17 @@ class Keywords:
     def coverage(self, least: float, ample: float) -> Floats:
         """Return the share that each of `places` has of the subject, or of an `ample` part of it.
 
-        The subject is worth `least` or more, and only the sentence that asks counts. An
+        The subject counts as `least` terms or more, and only the sentence that asks counts. An
         identifier, such as ORD-4417, is enough by itself.
         """
         # With no subject of its own, a follow-up has that of the turn before.
         main = self._main if self._main.any() else self._telling
-        whole = min(max(float(self._sayable @ main or self._worth @ main), least), ample) or 1
+        whole = float(self._asked @ main or self._worth @ main)
+        whole = min(whole * max(least / max(main.sum(), 1), 1), ample) or 1
         scores = np.minimum(self._scores, self._worth[self._terms]) * main[self._terms] / whole
         if self._identifiers:
             scores[np.isin(self._terms, self._identifiers)] = 1 / self._weights.long_reply
-        shares = np.add.reduceat(scores, self._starts) * np.minimum(self.standing, 1)
+        shares = np.add.reduceat(scores, self._starts) * self.standing
         # Everyday words, and words that only begin alike, are nothing to go by.
         if (telling := self._telling * main).any() or least:
             shares *= self._any(telling[self._terms] * self._shares > self._weights.weak_term)
@@ -169,14 +165,16 @@ class Keywords:
         whole = self._whole
         # Matching one word of nine is worth a third of matching one word of one.
         scale = min(whole, min(whole, _WORDIEST) ** 0.5)
-        covered = self._asked @ holds
+        gist = self._asked * self._telling
+        gist = gist if gist.any() else self._asked
+        literal = gist @ holds > _LITERAL * gist.sum()
         return Scores(
             score / best,
             own.sum(axis=0) / best,
-            (covered > _LITERAL * self._asked.sum()).astype(float),
+            literal.astype(float),
             score / (scale * (1 + self._weights.topic)),
             self._subject @ own / scale,
-            self._telling @ holds + (covered > _LITERAL * whole),
+            self._telling @ holds + literal,
             np.zeros(len(places)),
         )
 

@@ -6,7 +6,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from itertools import filterfalse, pairwise, product, repeat
+from itertools import chain, filterfalse, pairwise, product, repeat
 from operator import add
 
 import numpy as np
@@ -41,6 +41,7 @@ _SPACED_WORD = re.compile(_WORD)
 _BREAK = re.compile(r"[\s。，、;\"]")
 _DIGIT = re.compile(r"\d")
 _LONGEST_CACHED = 32
+_MOST_KNOWN = 2**16
 _ROOT = 6
 _PIECE = 1_024
 # A long text is read in parts of about this size, so that only its hashes are held whole.
@@ -69,14 +70,10 @@ def keys(text: str, languages: int = 0) -> Keys:
     for part in _parts(text):
         # Most of a text is words seen before. Bytes split them off many times quicker than `re`.
         plain = part.encode(errors="replace").translate(_PLAIN_BYTES)
-        chunks = plain.replace(b". ", b" ").replace(b", ", b" ").split()
-        found = [
-            _cached_chunk_keys(chunk) if len(chunk) <= _LONGEST_CACHED else _chunk_keys(chunk)
-            for chunk in chunks
-        ]
+        chunks = plain.split()
+        packed.append(b"".join(map(_KNOWN.__getitem__, chunks)))
         if may_have_other_stems(part, languages):
-            found += map(_cached_stem_keys, words(part), repeat(languages))
-        packed.append(b"".join(found))
+            packed.append(b"".join(map(_cached_stem_keys, words(part), repeat(languages))))
     return np.frombuffer(b"".join(packed), np.uint32)
 
 
@@ -176,9 +173,8 @@ def is_unspaced(term: str) -> bool:
 def drop_cache() -> None:
     """Forget the words seen so far, since they are users' text."""
     _cached_terms.cache_clear()
-    _cached_keys.cache_clear()
     _cached_stem_keys.cache_clear()
-    _cached_chunk_keys.cache_clear()
+    _KNOWN.clear()
 
 
 def is_thai(term: str) -> bool:
@@ -203,22 +199,30 @@ def _is_word(token: str) -> bool:
     )
 
 
+class _Known(dict[bytes, bytes]):
+    """The keys of each word seen. A look-up in `lru_cache`, made for every word, is slower."""
+
+    def __missing__(self, chunk: bytes) -> bytes:
+        if len(bare := chunk.strip(b".,-")) < len(chunk):
+            packed = self[bare]
+        else:
+            packed = _chunk_keys(chunk)
+        if len(chunk) <= _LONGEST_CACHED:
+            if len(self) >= _MOST_KNOWN:
+                self.clear()
+            self[chunk] = packed
+        return packed
+
+
 def _chunk_keys(chunk: bytes) -> bytes:
-    if chunk.isalnum():
-        return _keys(chunk.decode())
-    return b"".join(
-        [
-            _cached_keys(token) if len(token) <= _LONGEST_CACHED else _keys(token)
-            for token in tokens(fold(chunk.decode()))
-        ]
-    )
-
-
-def _keys(token: str) -> bytes:
-    found, members = _terms_of(token), kinds_of_members()
-    kinds = [kind for term in filter(members.__contains__, found) for kind in members[term]]
-    roots = () if is_unspaced(token) else filter(None, map(root_of, found))
-    return _packed([*found, *roots, *kinds])
+    if chunk.isalpha() and len(chunk) <= _LONGEST_CACHED:
+        found = [] if (word := chunk.decode()) in STOP_WORDS else [stem(word)]
+    else:
+        found = list(chain.from_iterable(map(_terms_of, tokens(fold(chunk.decode())))))
+    members = kinds_of_members()
+    kinds = [kind for term in members.keys() & found for kind in members[term]]
+    roots = [root_of(term) for term in found if len(term) >= _ROOT]
+    return _packed([*found, *filter(None, roots), *sorted(kinds)])
 
 
 def _packed(found: Iterable[str]) -> bytes:
@@ -231,8 +235,7 @@ def _cached_stem_keys(word: str, languages: int) -> bytes:
 
 
 _cached_terms = lru_cache(maxsize=2**12)(_terms_of)
-_cached_keys = lru_cache(maxsize=2**13)(_keys)
-_cached_chunk_keys = lru_cache(maxsize=2**15)(_chunk_keys)
+_KNOWN = _Known()
 
 
 def _characters_and_pairs(run: str) -> list[str]:

@@ -5,13 +5,13 @@ import re
 from langmem_rolling.recall.terms import fold, key_of, terms
 from langmem_rolling.recall.words import has
 
-FROM_USER, FROM_ASSISTANT, ASKS, ONLY_ASKS, OF_SELF, PREFERS = 1, 2, 4, 16, 32, 128
+FROM_USER, FROM_ASSISTANT, ASKS, ONLY_ASKS, OF_SELF, PREFERS, CONTINUES = 1, 2, 4, 8, 16, 32, 64
 """The bits of an entry's `traits`, which postings hold too. A tool's result has none."""
 USERS_MESSAGE = key_of("#user")
 """The key that each of the user's messages has, by which they are counted."""
 
 _STATES = re.compile(r"[.!](?!\w)|[。！\n]")
-_GLANCE = 300
+_GLANCE, _FIRST_WORD = 300, 6
 
 
 def traits_of(role: str, text: str) -> int:
@@ -32,8 +32,8 @@ def traits_of(role: str, text: str) -> int:
     prefers = (may_tell and has("prefers", folded[:_GLANCE])) or (
         is_brief and has("limits", folded) and not has("of_the_moment", folded)
     )
-    only_asks = is_question and not of_self
-    return FROM_USER | asks | ONLY_ASKS * only_asks | OF_SELF * of_self | PREFERS * prefers
+    traits = FROM_USER | asks | ONLY_ASKS * (is_question and not of_self) | OF_SELF * of_self
+    return traits | PREFERS * prefers | CONTINUES * has("leans_back", folded[:_FIRST_WORD])
 
 
 def is_one_sentence(text: str) -> bool:

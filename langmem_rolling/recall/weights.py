@@ -61,10 +61,12 @@ class Weights:
     own_coverage: float = 0.2
     closeness: float = 0.4
     own_closeness: float = 0.1
+    preference_closeness: float = 0.15
+    """The same for a preference, in a turn that may be for advice."""
     ample_match: float = 3.0
     """The worth of a match that counts as a question's whole subject, however long that is."""
     least_subject: float = 1.8
-    """The least worth of a subject, so that one word of "Oh, how odd" is no match."""
+    """The fewest terms that a subject counts as, so that one word of "Oh, how odd" is no match."""
 
     # Unasked, a match (1 for a word that only this message has, if the question has no other)
     # must reach a bar that rises from the first of these to the second as the memory fades.

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from langmem_rolling.recall.dates import find_period
 from langmem_rolling.recall.terms import fold
 
 WEDNESDAY = date(2025, 6, 11)
