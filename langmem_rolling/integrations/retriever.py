@@ -52,7 +52,7 @@ def make_retriever(
         if not any(ids):
             whole = caller.user_id and core.settings.recall_scope == "user"
             user, thread = caller.user_id, None if whole else caller.thread_id
-        return (yield from search(core, query, user, thread, limit))
+        return (yield from search(core, query, user, thread, limit, zone=caller.timezone))
 
     return MemoryRetriever(search=find)
 

@@ -20,7 +20,7 @@ _FEWEST_WITH_HEADER, _FEWEST_WITH_WORD = 3, 10
 _PART_END = re.compile(r"(?<=[\n\]】>|])|(?<=[:)] )|(?<=：)|(?=[\[【<])")
 
 
-class Looked:
+class Lookup:
     """The postings of a question's terms, and which of those most of the user's messages have."""
 
     def __init__(
@@ -42,7 +42,9 @@ class Looked:
         is_term = which != mark
         which = which[is_term]
         self.found = Found(
-            every.compress(is_term), which - (which > mark), np.delete(frequencies, mark)
+            every.compress(is_term),
+            which - (which > mark),
+            np.concatenate([frequencies[:mark], frequencies[mark + 1 :]]),
         )
 
     def typed(self, text: str) -> str:
@@ -50,10 +52,10 @@ class Looked:
         kept: list[str] = []
         is_cut = False
         for part in _PART_END.split(text) if self.shared else ():
-            # A header's numbers change from one message to the next, so they say nothing.
-            if any(map(str.isalpha, part)):
+            # Mere signs and numbers belong to the part before, unless they end the text.
+            if any(map(str.isalpha, part)) or (text.endswith(part) and part.strip().isalnum()):
                 is_cut = _is_mostly(part, self.shared)
-            if not is_cut or (part.strip().isalnum() and not kept and text.endswith(part)):
+            if not is_cut:
                 kept.append(part)
         return "".join(kept).strip() or text
 

@@ -14,7 +14,7 @@ from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import excerpts, index, terms
 from langmem_rolling.recall import question as questions
-from langmem_rolling.recall.boilerplate import Looked
+from langmem_rolling.recall.boilerplate import Lookup
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.excerpts import EXCERPT_CHARACTERS, excerpt
 from langmem_rolling.recall.items import ItemRanking
@@ -51,7 +51,7 @@ from langmem_rolling.window import vocabulary
 
 # The postings that one search may read. A narrowed search can't tell which ones it will keep.
 _TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
-_LEAST_SHORTLIST, _SEARCH_SHORTLIST = 24, 64
+_LEAST_SHORTLIST, _SEARCH_SHORTLIST = 16, 64
 # What a short message takes with its heading.
 _SHORT_TOKENS = 28
 _TURN_BACKLOG_SECONDS = 0.5
@@ -230,16 +230,16 @@ class Recall:
         most: int = _TURN_POSTINGS,
     ) -> tuple[Question, Found] | None:
         """Read a question, and find its terms. None is for small talk under a header."""
-        weights, text, unasked = self.weights, questions.ends(text), earlier is not None
+        weights, text, unasked = self.weights, questions.ends(text).strip(), earlier is not None
         question = read_question(text, now, weights, held.languages, earlier)
         if question.asks or not unasked:
             speakers = entries.speakers(session, held.section, question.terms)
             question = naming(question, speakers, weights) if speakers else question
         question = with_preferences(question, weights, unasked=unasked)
         afforded = max(most, _SEARCH_POSTINGS * question.of_the_past)
-        looked = Looked(session, held, question, afforded, place)
-        if (typed := looked.typed(text)) == text or typed == text.strip():
-            return looked.discounted(question), looked.found
+        lookup = Lookup(session, held, question, afforded, place)
+        if (typed := lookup.typed(text)) == text:
+            return lookup.discounted(question), lookup.found
         if unasked and is_small_talk(typed):
             return None
         return self._ask(session, held, typed, now, earlier, place, most)

@@ -1,9 +1,11 @@
 """Picks the part of a message that bears on a question, and writes such excerpts for a prompt."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -11,16 +13,15 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling.messages.text import escape, fence, full_text, role_of
 from langmem_rolling.recall.dates import relative_dates
 from langmem_rolling.recall.question import Question, read_question
-from langmem_rolling.recall.terms import UNSPACED, fold, is_unspaced, keys, kinds_of_members
+from langmem_rolling.recall.terms import UNSPACED, fold, is_unspaced, keys
 from langmem_rolling.recall.weights import Weights
-from langmem_rolling.recall.words import BASE_FORMS
 from langmem_rolling.types import Hit
 
 EXCERPT_CHARACTERS = 600
 
-# The best stretch is found first, so that a huge text isn't weighed in tiny windows.
-_STRETCH = 20_000
-_IDENTIFIER = re.compile(r"[a-z0-9]++(?:[-_.@][a-z0-9]++)+")
+# A word that a text has more often than this marks no place in it.
+_MOST_FINDS = 2_000
+_PIECE = 200
 _SENTENCE_END = re.compile(r"[.!?] |[。！？\n]")
 _WORDS = re.compile(f"[{UNSPACED}]+|[^\\W{UNSPACED}]+")
 _LONGEST_WORD = 20
@@ -36,11 +37,8 @@ def excerpt(text: str, question: Question, size: int = EXCERPT_CHARACTERS) -> st
     """Return the text, or about `size` characters of it around its best match."""
     if len(text) <= size + _OVERRUN:
         return text
-    needles = _needles(question)
-    start, stop = 0, len(text)
-    for width in (_STRETCH, size * 3 // 4, size // 4):
-        start, stop = _best(text, start, stop, width, needles)
-    match, start = start, max(0, min((start + stop - size) // 2, len(text) - size))
+    match = _best_match(text, question.needles, size // 4)
+    start = max(0, min(match - size * 3 // 8, len(text) - size))
     # Begin with a sentence if one begins before the match, or else at least with a word.
     if start and (opening := _SENTENCE_END.search(text, start, match + 1)):
         start = opening.end()
@@ -69,43 +67,28 @@ def matching_words(text: str, query: str) -> list[str]:
     return [word for word in dict.fromkeys(found) if wanted.intersection(keys(word).tolist())]
 
 
-def _needles(question: Question) -> dict[str, float]:
-    """Return the openings of the words to look for, with their weights."""
-    needles = dict.fromkeys(_IDENTIFIER.findall(fold(question.text)), 2.0)
-    asked = question.terms.values()
-    stems = {form: term.weight * share for term in asked for form, share in term.forms}
-    stems |= {term.text: term.weight for term in asked}
-    for kind in [stem for stem in stems if stem.endswith("+")]:
-        members = (member for member, kinds in kinds_of_members().items() if kind in kinds)
-        stems = dict.fromkeys(members, stems[kind]) | stems
-    # A stemmer makes "happi" of "happy".
-    needles |= {stem.rstrip("*").removesuffix("i") or stem: stems[stem] for stem in stems}
-    return needles | {form: stems[base] for form, base in BASE_FORMS.items() if base in stems}
+def _best_match(text: str, needles: Mapping[str, float], width: int) -> int:
+    """Return the start of the `width` characters that match best, with those beside them."""
+    folded = fold(text)
+    if len(folded) != len(text):
+        pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+        folded = "".join(fold(piece)[:_PIECE].ljust(_PIECE) for piece in pieces)
+    scores: dict[int, float] = defaultdict(float)
+    for needle in filter(folded.__contains__, needles):
+        holding = {at // width for at in islice(_finds(needle, folded), _MOST_FINDS)}
+        # A word that few stretches hold counts for more.
+        worth = needles[needle] / max(len(holding), 1) ** 0.5
+        for number in {near for at in holding for near in (at - 1, at, at + 1)}:
+            scores[number] += worth if number in holding else 0.7 * worth
+    return width * max(sorted(scores), key=scores.__getitem__, default=0)
 
 
-def _best(
-    text: str, start: int, stop: int, width: int, needles: Mapping[str, float]
-) -> tuple[int, int]:
-    """Return the window that holds the most needles, where one that few hold counts for more."""
-    if stop - start <= width:
-        return start, stop
-    step = width - min(width // 2, EXCERPT_CHARACTERS)
-    starts = range(start, stop - width + step, step)
-    windows = [fold(text[at : at + width]) for at in starts]
-    scores = [0.0] * len(windows)
-    for needle, weight in needles.items():
-        holding = [n for n, window in enumerate(windows) if _opens_a_word(needle, window)]
-        for number in holding:
-            scores[number] += weight / len(holding) ** 0.5
-    best = starts[scores.index(max(scores))]
-    return best, min(best + width, stop)
-
-
-def _opens_a_word(needle: str, window: str) -> bool:
-    at = window.find(needle)
-    while at > 0 and needle.isascii() and "a" <= window[at - 1] <= "z" and needle[0].isalpha():
-        at = window.find(needle, at + 1)
-    return at >= 0
+def _finds(needle: str, folded: str) -> Iterator[int]:
+    """Yield where a needle opens a word."""
+    at, is_word = -1, needle.isascii() and needle[0].isalpha()
+    while (at := folded.find(needle, at + 1)) >= 0:
+        if not (is_word and at and "a" <= folded[at - 1] <= "z"):
+            yield at
 
 
 class Excerpts(NamedTuple):

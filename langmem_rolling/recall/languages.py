@@ -70,7 +70,7 @@ def languages_of(text: str) -> int | None:
     if not distinct:
         return 0
     english = len(distinct & clues.english)
-    foreign = (distinct & clues.words.keys()) - STOP_WORDS
+    foreign = (distinct & clues.words.keys()) - clues.english
     letters = () if opening.isascii() else set("".join(distinct)) & clues.letters.keys()
     if english >= len(foreign) + len(letters) + (english < 2) or not (foreign or letters):
         return 0 if english else None
@@ -176,4 +176,5 @@ def _clues() -> _Clues:
                 letters[letter].append(1 << at)
     # The library's English list has every country's code, such as "de", "es" and "mi".
     english = {word for word in stopwords("en") if len(word) > 3 and word not in words}
+    english |= {*listed("everyday"), *listed("asking")}
     return _Clues(dict(words), dict(letters), STOP_WORDS | english)

@@ -10,13 +10,19 @@ from typing import NamedTuple
 from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.recall.conversations import find_conversation
 from langmem_rolling.recall.dates import Period, find_periods
-from langmem_rolling.recall.languages import likely_languages, stop_words, thai_stop_words
+from langmem_rolling.recall.languages import (
+    languages_of,
+    likely_languages,
+    stop_words,
+    thai_stop_words,
+)
 from langmem_rolling.recall.terms import (
     fold,
     is_thai,
     is_unspaced,
     key_of,
     kinds_named,
+    kinds_of_members,
     may_have_other_stems,
     root_of,
     stems_of,
@@ -26,7 +32,7 @@ from langmem_rolling.recall.terms import (
 from langmem_rolling.recall.topics import PREFERENCE, preference_topics
 from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER
 from langmem_rolling.recall.weights import Weights
-from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_WORDS, has, listed
+from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_WORDS, has, listed, table
 
 TERM_BITS = 6
 MOST_TERMS = 2**TERM_BITS
@@ -40,6 +46,7 @@ _BRIEF = 240
 _SHORT, _FEW_SUBJECTS, _LONGEST_FOLLOW_UP = 80, 5, 300
 _SENTENCE = re.compile(r"(?<=[。?!\n])|(?<=\. )")
 _KANA_OR_HANGUL = re.compile("[\u3041-\u30ff\uac00-\ud7a3]")
+_IDENTIFIER = re.compile(r"(?<![a-z0-9])[a-z0-9]++(?:[-_.@][a-z0-9]++)+")
 _PREFIXED = re.compile(r"\b([a-z]{1,5})[-_]\d{3}")
 _NUMBERED = re.compile(r"\b([a-z]{2,}) (\d+)\b")
 _NAME = re.compile(r"([^\W\d_]+)(['’]s\b)?")
@@ -110,6 +117,19 @@ class Question:
         found |= {key: (number, 1.0) for number, key in enumerate(self.terms)}
         return [(key, *found[key]) for key in sorted(found)]
 
+    @cached_property
+    def needles(self) -> dict[str, float]:
+        """The openings of the words to look for in a text, with their weights."""
+        needles = dict.fromkeys(_IDENTIFIER.findall(self.text.lower()), 2.0)
+        for term in self.terms.values():
+            for stem, share in (*term.forms, (term.text, 1)):
+                # A stemmer makes "happi" of "happy".
+                opening = stem.rstrip("*").removesuffix("i") or stem
+                needles |= dict.fromkeys(
+                    [opening, *_spellings().get(stem, ())], term.weight * share
+                )
+        return needles
+
 
 class Earlier(NamedTuple):
     """The turns before a request, newest first."""
@@ -171,7 +191,7 @@ def read_question(
         personal=of_ones_past or of_self or for_advice or has("of_the_past", gist),
         for_advice=for_advice or (is_fresh and has("for_options", asked)),
         is_open=not of_the_past and (of_self or (is_fresh and not has("for_knowledge", gist))),
-        is_foreign=bool(gathered.languages) or _is_foreign(folded),
+        is_foreign=bool(gathered.languages and languages_of(text)) or _is_foreign(folded),
     )
 
 
@@ -240,6 +260,8 @@ class _Gathered:
         self._stems: dict[str, set[str]] = {}
         self._stop_terms: set[str] = set()
         self.languages = languages = likely_languages(text, lambda: usual_languages)
+        # Roots stand in for a stemmer, and a long turn has words enough without them.
+        self._wants_roots = len(text) <= _SHORT or bool(languages)
         if languages or _is_in_other_alphabet(text):
             stop, has_stems = stop_words(languages), may_have_other_stems(text, languages)
             for word in words(text):
@@ -258,7 +280,7 @@ class _Gathered:
         if _is_in_other_alphabet(folded):
             folded = thai_stop_words().sub(" ", folded)
         for text in terms(folded):
-            key, term = _term(text, weights.weak_term, weights.kind)
+            key, term = _term(text, weights.weak_term, weights.kind, self._wants_roots)
             if key in self.terms:
                 continue
             if stems := self._stems.get(text):
@@ -276,10 +298,11 @@ class _Gathered:
         asked = next((one for one in reversed(sentences) if one.rstrip().endswith("?")), "")
         self.add(asked or folded, 1, subject=True)
         if asked and len(sentences) > 1:
+            rest = folded.replace(asked, " ")
             # In "Nice to see you! What did we discuss?", the greeting is not the subject.
             is_aside = bool(self.subjects or has("of_talk", asked))
             weight = self._weights.aside if is_aside else 1
-            self.add(folded, weight, subject=bool(self.subjects) or not is_aside)
+            self.add(rest, weight, subject=bool(self.subjects) or not is_aside)
         # Of a question that is all stop words of a library's, the longest is the subject.
         if self._stop_terms and not self.subjects:
             stopped = [key for key, term in self.terms.items() if term.text in self._stop_terms]
@@ -301,12 +324,12 @@ class _Gathered:
 
 
 @lru_cache(maxsize=2**12)
-def _term(text: str, weak: float, kind_share: float) -> tuple[int, Term]:
+def _term(text: str, weak: float, kind_share: float, wants_root: bool) -> tuple[int, Term]:
     asking = _terms_of("asking")
     if text in asking or (is_unspaced(text) and set(text) <= asking | STOP_CHARACTERS):
         return key_of(text), Term(text, weak, False)
     telling = not _is_everyday(text)
-    forms = [(root_of(text), weak), (kinds_named().get(text), kind_share)]
+    forms = [(wants_root and root_of(text), weak), (kinds_named().get(text), kind_share)]
     weight = weak if is_unspaced(text) and not telling else 1
     return key_of(text), Term(text, weight, True, telling, tuple((f, s) for f, s in forms if f))
 
@@ -372,6 +395,16 @@ def _is_everyday(term: str) -> bool:
     if len(term) == 1:
         return "\uac00" <= term <= "\ud7a3"
     return not (_terms_of("particles") | STOP_CHARACTERS).isdisjoint(term) or has("ending", term[1])
+
+
+@cache
+def _spellings() -> dict[str, list[str]]:
+    """Return the other words that a term finds: its irregular forms, or a kind's members."""
+    found = dict(table("forms"))
+    for member, kinds in kinds_of_members().items():
+        for kind in kinds:
+            found.setdefault(kind, []).append(member.removesuffix("i"))
+    return found
 
 
 @cache

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.ranking import Ranked
+from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER, OF_SELF, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
 
 # The least tokens that a recalled message takes besides its terms.
-_HEADING_TOKENS = 14
-_EXCERPT_TOKENS = 110
+_HEADING_TOKENS = 16
+_EXCERPT_TOKENS = 120
 # An answer that more messages than these give, or come close to, is no single one.
 _MOST_ANSWERS, _MOST_RIVALS = 3, 8
 # What may have updated such an answer gets this fraction of an ordinary room.
@@ -107,10 +108,11 @@ def _matches(
 def _within(wanted: Iterable[Ranked], room: int, question: Question) -> list[Ranked]:
     """Return the first ones that may fit. Decoding is dear, so no more are read to be counted."""
     # Chinese has two terms to a character, and English one to two tokens.
-    per_term = 1.2 if question.text.isascii() else 0.4
+    per_term = 0.4 if any(is_unspaced(term.text) for term in question.terms.values()) else 1.6
     chosen: dict[int, Ranked] = {}
+    room -= 2 * _HEADING_TOKENS
     for one in wanted:
-        if room <= 0:
+        if chosen and room <= _HEADING_TOKENS:
             break
         if one.message not in chosen:
             chosen[one.message] = one

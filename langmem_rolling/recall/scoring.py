@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from langmem_rolling.recall.question import MOST_TERMS, TERM_BITS, Question
 from langmem_rolling.recall.terms import is_unspaced
-from langmem_rolling.recall.traits import ASKS, FROM_ASSISTANT, ONLY_ASKS, PREFERS
+from langmem_rolling.recall.traits import FROM_ASSISTANT, ONLY_ASKS, PREFERS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.columns import PLACE_BITS, Floats, Ints
 from langmem_rolling.storage.postings import Directory, Found, firsts
@@ -79,18 +79,19 @@ class Keywords:
         numbers, shares = lookups[:, 1].astype(np.int64), lookups[:, 2]
         figures = [(term.weight, term.subject, term.telling) for term in question.terms.values()]
         weight, self._subject, self._telling = np.array(figures, float).reshape(-1, 3).T
+        postings, which = found.postings.compress(kept), found.terms[kept]
         rarity = rarities(found.frequencies, held.entries)
         own = lookups[:, 0].searchsorted(list(question.terms))
         self._worth = rarity[own] * weight
         self._marks = [n for n, term in enumerate(question.terms.values()) if term.text[0] == "#"]
         if self._marks:
             # However few preferences there are, one that shares no word mustn't drown a match.
-            most = weights.any_preference * (self._worth @ self._subject or 1)
+            said = self._subject * (np.bincount(numbers[which], minlength=len(weight)) > 0)
+            most = weights.any_preference * (self._worth @ said or 1)
             self._worth[self._marks] = np.minimum(self._worth[self._marks], most)
         # No other form of a word is worth more than the word.
         worth = np.minimum(rarity * weight[numbers], self._worth[numbers]) * shares
 
-        postings, which = found.postings.compress(kept), found.terms[kept]
         k1, b = weights.saturation, weights.brevity
         mean_length = max(held.length / max(held.entries, 1), 1)
         counts = postings["count"].astype(float)
@@ -104,7 +105,6 @@ class Keywords:
         self._scores = np.maximum.reduceat(scores[order], starts)
         self._shares = np.maximum.reduceat(shares[which[order]], starts)
         postings = postings.take(order[starts])
-        self._traits = postings["traits"]
 
         self._main = self._subject * (weight > weights.aside)
         self._identifiers = [
@@ -116,8 +116,8 @@ class Keywords:
         self._starts = starts = firsts(self._places)
         self.places: Ints = self._places[starts]
         """The places that match, in order."""
-        self.traits: Ints = self._traits[starts]
-        self.standing = standing(self.traits, postings["length"][starts], question, weights)
+        self._traits = postings["traits"][starts]
+        self.standing = standing(self._traits, postings["length"][starts], question, weights)
 
     def marked(self) -> Flags:
         """Tell which of `places` are preferences that the question wants."""
@@ -132,7 +132,7 @@ class Keywords:
         """Return what each of `places` scores by itself."""
         totals = np.add.reduceat(self._scores, self._starts) * self.standing
         # However many questions match, they leave room on the short list for what answers them.
-        return np.where(self.traits & ONLY_ASKS, totals / 2, totals)
+        return np.where(self._traits & ONLY_ASKS, totals / 2, totals)
 
     def coverage(self, least: float, ample: float) -> Floats:
         """Return the share that each of `places` has of the subject, or of an `ample` part of it.
@@ -168,11 +168,15 @@ class Keywords:
         gist = self._asked * self._telling
         gist = gist if gist.any() else self._asked
         literal = gist @ holds > _LITERAL * gist.sum()
+        match = score / (scale * (1 + self._weights.topic))
+        if self._marks:
+            # A taste or a standing wish doesn't fade.
+            match = np.maximum(match, own[self._marks].any(axis=0) * self._weights.faded_bar)
         return Scores(
             score / best,
             own.sum(axis=0) / best,
             literal.astype(float),
-            score / (scale * (1 + self._weights.topic)),
+            match,
             self._subject @ own / scale,
             self._telling @ holds + literal,
             np.zeros(len(places)),
@@ -190,16 +194,14 @@ class Keywords:
         # The sentinels have no score. `clip` gives them one, which is harmless: no message is
         # near enough to borrow it.
         scores = self._scores.take(order, mode="clip")
-        asks = self._traits.take(order, mode="clip") & ASKS > 0
         wanted = (np.arange(len(self._worth)) << PLACE_BITS)[:, None] | places
         after = keys.searchsorted(wanted)
         before = after - 1
         ahead, behind = keys[after] - wanted, wanted - keys[before]
         lent, following, here = _lent(self._weights), scores[after], ahead == 0
-        answered = ((behind == 1) & asks[before]) * self._weights.answer
         shared = np.maximum(
             following * lent.take(ahead, mode="clip"),
-            scores[before] * (lent.take(behind, mode="clip") + answered),
+            scores[before] * lent.take(behind, mode="clip"),
         )
         return following * here, self._shares.take(order, mode="clip")[after] * here, shared
 
@@ -243,8 +245,8 @@ class Meanings:
         around = self._closeness.take(self._places.searchsorted(wanted), mode="clip")
         around *= among(wanted, self._places)
         # Neighbours are alike in meaning anyway, so they lend less of it than of their words.
-        near, answer = 0.6 * self._weights.neighbour, self._weights.answer / 3
-        shared = np.array([near / 2, near + answer, 1, near, near / 2]) @ around
+        near = 0.6 * self._weights.neighbour
+        shared = np.array([near / 2, near, 1, near, near / 2]) @ around
         match = 2 * around[2] - _LEAST_MEANING
         shown = np.maximum(match, (around[2] > self._telling) * self._weights.faded_bar)
         return Scores(

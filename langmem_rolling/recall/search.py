@@ -23,6 +23,7 @@ def search(
     limit: object,
     since: object = None,
     until: object = None,
+    zone: tzinfo | None = None,
 ) -> Flow[list[Hit]]:
     """Return the best messages of a thread, or else of a user, from `since` up to `until`."""
     if not isinstance(query, str):
@@ -31,7 +32,7 @@ def search(
     if user_id is None and thread_id is None:
         raise InvalidInputError("search needs a user_id or a thread_id: it never mixes users.")
     user, name = optional_id("user_id", user_id), optional_id("thread_id", thread_id)
-    zone = running_caller(core.settings).timezone
+    zone = zone or running_caller(core.settings).timezone
     bounds = _between(core.settings.now(zone).tzinfo, since, until)
     scope: int | None
     with core.database.read() as session:
@@ -59,7 +60,9 @@ def search_for_agent(
     name = access.thread.name if access.thread and not user else None
     rankings = []
     if user or name:
-        rankings.append((yield from search(core, query, user, name, limit + 1, since, until)))
+        rankings.append(
+            (yield from search(core, query, user, name, limit + 1, since, until, caller.timezone))
+        )
     bounds = _between(core.settings.now(caller.timezone).tzinfo, since, until)
     for scope, within in dict.fromkeys(
         (thread.scope, bounds.in_thread(thread.id) if access.is_sub_agent else bounds)

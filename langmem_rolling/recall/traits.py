@@ -5,7 +5,7 @@ import re
 from langmem_rolling.recall.terms import fold, key_of, terms
 from langmem_rolling.recall.words import has
 
-FROM_USER, FROM_ASSISTANT, ASKS, ONLY_ASKS, OF_SELF, PREFERS, CONTINUES = 1, 2, 4, 8, 16, 32, 64
+FROM_USER, FROM_ASSISTANT, ONLY_ASKS, OF_SELF, CONTINUES, PREFERS = 1, 2, 16, 32, 64, 128
 """The bits of an entry's `traits`, which postings hold too. A tool's result has none."""
 USERS_MESSAGE = key_of("#user")
 """The key that each of the user's messages has, by which they are counted."""
@@ -18,12 +18,12 @@ def traits_of(role: str, text: str) -> int:
     if role not in ("user", "assistant"):
         return 0
     ending = text[-_GLANCE:]
-    asks = ASKS * ("?" in ending or "？" in ending)
+    asks = "?" in ending or "？" in ending
     if role == "assistant":
-        return FROM_ASSISTANT | asks | ONLY_ASKS * bool(asks and is_one_sentence(text))
+        return FROM_ASSISTANT | ONLY_ASKS * (asks and _is_one_sentence(text))
     # An application's header may fill the opening.
     folded = fold(text if len(text) <= 2 * _GLANCE else f"{text[:_GLANCE]}\n{ending}")
-    is_question = is_one_sentence(text) and has("asks", folded)
+    is_question = _is_one_sentence(text) and has("asks", folded)
     # "I'm stuck on the loft, can you help?" tells something. "Where is my loft?" doesn't.
     may_tell = not is_question or ", " in folded
     of_self = may_tell and (has("first_person", folded) or has("my", folded))
@@ -32,11 +32,11 @@ def traits_of(role: str, text: str) -> int:
     prefers = (may_tell and has("prefers", folded[:_GLANCE])) or (
         is_brief and has("limits", folded) and not has("of_the_moment", folded)
     )
-    traits = FROM_USER | asks | ONLY_ASKS * (is_question and not of_self) | OF_SELF * of_self
+    traits = FROM_USER | ONLY_ASKS * (is_question and not of_self) | OF_SELF * of_self
     return traits | PREFERS * prefers | CONTINUES * has("leans_back", folded[:_FIRST_WORD])
 
 
-def is_one_sentence(text: str) -> bool:
+def _is_one_sentence(text: str) -> bool:
     return not _STATES.search(text, 0, len(text) - 1)
 
 

@@ -22,8 +22,6 @@ class Weights:
 
     neighbour: float = 0.4
     """What a message borrows of a term in the next one to it. Two away, it is half as much."""
-    answer: float = 0.4
-    """What it borrows on top of that from a question just before it."""
     topic: float = 0.5
     """What it gains for each term within eight messages."""
 
@@ -32,7 +30,7 @@ class Weights:
     long_reply: float = 0.3
     """The least that is left of it. A question about what the assistant said damps nothing."""
     preference: float = 1.0
-    """The boost for a user's likes, dislikes and standing wishes, when they ask for advice."""
+    """The boost for a user's likes, dislikes and standing wishes, unless asked about the past."""
     mark: float = 1.5
     """The weight of being such a message, and of sharing a topic such as food, as if terms."""
     any_preference: float = 0.25

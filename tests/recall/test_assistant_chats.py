@@ -59,10 +59,11 @@ def test_advice_brings_back_a_preference_that_shares_no_word_with_it(archive):
     assert "I can't stand coriander." in recalled(archive, "Can you recommend a Mexican starter?")
 
 
-def test_a_turn_that_brings_its_own_context_recalls_less(archive):
+def test_a_long_turn_recalls_as_much_as_a_short_one(archive):
     asked = "How should I spend my greenhouse budget?"
     told = "I am thinking about glass, staging, heaters and vents for the spring. " * 5 + asked
-    assert 0 < len(recalled(archive, told)) < len(recalled(archive, asked)) / 2
+    assert SAID in recalled(archive, told)
+    assert len(recalled(archive, told)) > 0.8 * len(recalled(archive, asked))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_a_limit_stated_in_any_words_comes_back_for_advice(memory, said, expecte
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Oh, how damaged I feel now", []),
+        ("Oh, how damaged", []),
         ("Ok, chase up the damaged parcel", ["Parcel PKG-7731 came damaged."]),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from langmem_rolling.recall.dates import find_periods, relative_dates
 from langmem_rolling.recall.terms import fold
 
 WEDNESDAY = date(2025, 6, 11)
@@ -40,7 +41,9 @@ WEDNESDAY = date(2025, 6, 11)
         ("5 Jan 2024", "2024-01-05", None),
         ("2024-02-29", "2024-02-29", None),
         ("24.01.2024", "2024-01-24", None),
-        ("03/04/2024", "2024-03-04", None),
+        ("03.04.2024", "2024-04-03", None),
+        ("25/04/2024", "2024-04-25", None),
+        ("04/25/2024", "2024-04-25", None),
         ("between March 1 and March 9", "2025-03-01", "2025-03-09"),
         ("上個月", "2025-05-01", "2025-05-31"),
         ("上週三", "2025-06-04", None),
@@ -53,7 +56,7 @@ WEDNESDAY = date(2025, 6, 11)
     ],
 )
 def test_the_days_that_a_text_names(text, first, last):
-    period, _ = find_period(fold(text), WEDNESDAY)
+    (period,), _ = find_periods(fold(text), WEDNESDAY)
     assert tuple(map(str, period)) == (first, last or first)
 
 
@@ -61,11 +64,32 @@ def test_the_days_that_a_text_names(text, first, last):
     "text", ["may i march on", "ord-2024-11-05", "version 1.2.3", "2024-13-45", "十分好", "三个月"]
 )
 def test_what_only_looks_like_a_date_is_none(text):
-    assert find_period(text, WEDNESDAY) == (None, text)
+    assert find_periods(text, WEDNESDAY) == ([], text)
+
+
+@pytest.mark.parametrize("text", ["03/04/2024", "on 3-4-2024?"])
+def test_an_ambiguous_date_has_both_readings(text):
+    assert list(map(str, find_periods(text, WEDNESDAY)[0])) == ["2024-03-04", "2024-04-03"]
+
+
+@pytest.mark.parametrize(
+    ("words", "days"),
+    [
+        ("twenty-one days ago", "2025-05-21"),
+        ("the day before yesterday", "2025-06-09"),
+        ("十二天前", "2025-05-30"),
+        ("上周三", "2025-06-04"),
+        ("下个月15号", "2025-07-15"),
+        ("先々周", "2025-05-26 to 2025-06-01"),
+    ],
+)
+def test_a_relative_date_is_found_amid_a_long_text(words, days):
+    text = f"{'so it goes. ' * 20}{words}, {'and so on. ' * 20}"
+    assert list(map(str, relative_dates(text, WEDNESDAY).values())) == [days]
 
 
 def test_a_date_leaves_the_text():
-    assert find_period("skiing last week?", WEDNESDAY)[1].split() == ["skiing", "?"]
+    assert find_periods("skiing last week?", WEDNESDAY)[1].split() == ["skiing", "?"]
 
 
 PIECES = [
@@ -98,11 +122,11 @@ PIECES = [
 
 @given(st.lists(st.sampled_from([*PIECES, " ", " "]), max_size=8).map("".join))
 def test_any_period_found_is_in_order(text):
-    period, rest = find_period(text, WEDNESDAY)
+    periods, rest = find_periods(text, WEDNESDAY)
     assert len(rest) == len(text)
-    assert period is None or period.first <= period.last
+    assert all(period.first <= period.last for period in periods)
 
 
 @pytest.mark.parametrize("text", ["目前天气", "以前年轻", "如今天气", "早上月亮", "这周围"])
 def test_the_halves_of_two_words_are_no_date(text):
-    assert find_period(text, WEDNESDAY) == (None, text)
+    assert find_periods(text, WEDNESDAY) == ([], text)

@@ -215,6 +215,16 @@ def test_the_local_model_knows_english_and_leaves_chinese_to_keywords():
 
 
 @pytest.mark.usefixtures("local_model")
+def test_the_local_model_reads_a_dense_passage_to_its_end():
+    figures = " ".join(f"{n}.{n % 7}," for n in range(100, 190))
+    with RollingMemory(database=":memory:", embeddings="local") as memory:
+        for text in ("I grew up in Tromso, by the sea. ", "The printer needs toner. "):
+            memory.add(f"{figures} {text * 5}", thread_id=text, user_id="ming")
+        hit = memory.search("Where did I spend my childhood?", user_id="ming")[0]
+    assert (hit.thread_id[:6], hit.reason) == ("I grew", "meaning")
+
+
+@pytest.mark.usefixtures("local_model")
 def test_the_multilingual_option_embeds_every_script_under_its_own_name(monkeypatch, tmp_path):
     """The English model's files stand in for the other's 470 MB, which have the same form."""
     asked = []

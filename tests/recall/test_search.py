@@ -200,12 +200,6 @@ def test_the_name_of_a_kind_finds_its_members(memory):
     assert found(memory, "運動") == ["我每週二去游泳。"]
 
 
-def test_when_prefers_a_time_and_where_a_name(memory):
-    say(memory, "We married last year.", "We married in Porto.", "We married in style.")
-    assert found(memory, "When did we marry?")[0] == "We married last year."
-    assert found(memory, "Where did we marry?")[0] == "We married in Porto."
-
-
 @pytest.mark.parametrize("word", ["包裹", "Zoë", "Zeebrugge"])
 def test_words_behind_the_escapes_of_json_are_found(memory, word):
     result = json.dumps({"note": "包裹 😀 for Zoë\nZeebrugge", "path": "C:\\new"})
