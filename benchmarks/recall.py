@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 import tiktoken
+from langchain_core.messages import convert_to_messages
 
 from benchmarks import recall_peers
 from benchmarks.recall_data import (
@@ -27,11 +28,24 @@ from benchmarks.recall_data import (
     with_preferences,
 )
 from langmem_rolling import Context, RollingMemory
+from langmem_rolling._internal.flow import run
+from langmem_rolling.recall.engine import Request
+from langmem_rolling.recall.excerpts import render
+from langmem_rolling.recall.room import Room
 from langmem_rolling.recall.weights import Weights
+from langmem_rolling.storage.messages import Record
 
-WITHOUT: dict[str, dict[str, float]] = {}
+WITHOUT = {
+    "the user's own words": {"own_words": False},
+    "neighbours": {"neighbour": 0, "topic": 0},
+    "damping long replies": {"long_reply": 1},
+    "preferences": {"preference": 0, "mark": 1e-6},
+    "the named speaker": {"speaker": 0},
+    "the named time": {"date": 0},
+    "kinds of thing": {"kind": 1e-6},
+}
 UNSEEN = TURNS["unseen"]
-ORDINARY_ROOM = 1_600
+ROOM = Room(1_600, 6_800)
 # A peer's message is charged as ours is: a heading, and an excerpt of a long one.
 HEADING_TOKENS, EXCERPT_CHARACTERS = 14, 600
 REPLAYED_TURNS = 30
@@ -75,6 +89,21 @@ def evidence(memory: RollingMemory, history: History) -> tuple[list[float], list
     return shares, sizes
 
 
+def evidence_with(memory: RollingMemory, history: History, weights: Weights) -> list[float]:
+    """Return each question's percentage with other weights, by recall alone, which is quicker."""
+    recall, now, shares = memory._core.recall, history.now, []
+    recall.weights = weights
+    for question in history.questions:
+        said = [*map(tuple, question.get("before", ())), ("user", question["question"])]
+        *earlier, last = (
+            Record(0, 1, 0, at, 0, now, one) for at, one in enumerate(convert_to_messages(said))
+        )
+        recalled = run(recall.for_request(1, Request(last, earlier, (), ROOM, now.tzinfo)))
+        hits = render(recalled.hits, recalled.room, count).hits
+        shares.append(100 * share(question, (hit.message.id for hit in hits)))
+    return shares
+
+
 def measure(memory: RollingMemory, history: History, figures: Figures, signals: bool) -> None:
     whole, sizes = evidence(memory, history)
     figures[EVIDENCE] += whole
@@ -87,11 +116,11 @@ def measure(memory: RollingMemory, history: History, figures: Figures, signals: 
     said = [m["content"] for m in history.messages if m["role"] == "user" and m["content"]]
     for text in said[:: max(len(said) // REPLAYED_TURNS, 1)]:
         figures[ROOMY].append(
-            100 * (window(memory, text).tokens > ORDINARY_ROOM + count(text) + 50)
+            100 * (window(memory, text).tokens > ROOM.ordinary + count(text) + 50)
         )
+    whole = evidence_with(memory, history, Weights()) if signals else []
     for signal, weights in WITHOUT.items() if signals else ():
-        memory._core.recall.weights = Weights(**weights)
-        without, _ = evidence(memory, history)
+        without = evidence_with(memory, history, Weights(**weights))
         figures[f"points from {signal}"] += [a - b for a, b in zip(whole, without, strict=True)]
 
 

@@ -74,8 +74,8 @@ class Weights:
     """Unasked, a message must also score this share of the best one."""
     neighbour_share: float = 0.35
     """The same for one whose exchange has no match."""
-    own_words: float = 1
-    """The share of what room the matches leave that the user's own words may take."""
+    own_words: bool = True
+    """Whether the user's own words fill the room that a question about the past leaves."""
     beside_shown: float = 0.8
     """The share of the best score in the window that a message must reach for such a turn."""
     mention_bar: float = 0.25

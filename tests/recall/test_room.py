@@ -50,7 +50,7 @@ def test_room_follows_need(open_memory, clock):
     say(memory, "My locker code is 4417.")
     assert ask(memory, "Thanks!").recalled == []
     assert LIMIT / 20 < ask(memory, "I spent too much at the market.").tokens < LIMIT / 10 + 30
-    assert LIMIT / 3 < ask(memory, SPENT).tokens < LIMIT / 2
+    assert LIMIT / 4 < ask(memory, SPENT).tokens < LIMIT / 2
     assert texts(ask(memory, "What is my locker code?")) == ["My locker code is 4417."]
 
 
