@@ -11,9 +11,9 @@ from tests.support.chats import config
 from tests.support.graphs import stored_bytes
 from tests.support.models import ScriptedModel, calling, text_of
 
-WIFI = "The office wifi password is marzipan42."
+WIFI = "The office wifi network is marzipan42."
 RULE = "Releases happen on Tuesdays."
-QUESTION = "What is the office wifi password?"
+QUESTION = "What is the office wifi network?"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def memory(open_memory, teams, clock):
     memory = open_memory(shared_ids=teams.get, max_tokens=4_000)
     memory.add(HumanMessage(WIFI, id="wifi"), thread_id="wiki", user_id="team")
     memory.remember(RULE, user_id="team")
-    memory.add("My home wifi password is ada77.", thread_id="hers", user_id="ada")
+    memory.add("My home wifi network is ada77.", thread_id="hers", user_id="ada")
     memory.remember("Keeps bees.", user_id="ada")
     memory.remember("Lives in Paris.", user_id="ming")
     clock.advance(days=40)
@@ -66,9 +66,9 @@ def test_a_member_is_given_the_teams_memory_labelled_and_no_other_members(memory
 
 
 def test_the_calls_say_what_is_shared(memory):
-    hits = memory.search("wifi password", user_id="ada")
+    hits = memory.search("wifi network", user_id="ada")
     assert {(hit.thread_id, hit.shared_id) for hit in hits} == {("hers", None), ("wiki", "team")}
-    assert len(memory.search("wifi password", user_id="ada", limit=1)) == 1
+    assert len(memory.search("wifi network", user_id="ada", limit=1)) == 1
     assert [hit.thread_id for hit in memory.search("wifi", thread_id="hers")] == ["hers"]
     assert [hit.thread_id for hit in memory.search("wifi", user_id="team")] == ["wiki"]
     described = [(fact.text, fact.shared_id) for fact in memory.facts("ming")]
