@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +27,12 @@ from langmem_rolling.recall.question import (
     read_question,
     with_preferences,
 )
-from langmem_rolling.recall.ranking import Ranked, SearchArea, rank, unranked
+from langmem_rolling.recall.ranking import Ranked, SearchArea, own_words, rank
 from langmem_rolling.recall.rebuild import Rebuilder
 from langmem_rolling.recall.related import rank_facts
 from langmem_rolling.recall.room import Room, choose
 from langmem_rolling.recall.scoring import Meanings
 from langmem_rolling.recall.small_talk import is_small_talk
-from langmem_rolling.recall.traits import FROM_USER, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.recall.words import has
 from langmem_rolling.settings import Settings
@@ -135,7 +134,7 @@ class Recall:
         Of a scope that isn't the user's own, only what matches is recalled.
         """
         text, now = content_text(request.record.message), self._settings.now(request.zone)
-        earlier, room, shown = _before(request.earlier), request.room, request.shown
+        earlier, shown = _before(request.earlier), request.shown
         if is_small_talk(text):
             # "Yes, please" may take up an offer to look back, and then asks what was asked before.
             text = (has("assents", terms.fold(text)) and about_earlier_talk(earlier, now)) or ""
@@ -151,35 +150,22 @@ class Recall:
             place = place_of(request.record.thread, request.record.position)
             if not (asked := self._ask(session, held, text, now, earlier, place)):
                 return Recalled()
-            question = asked[0]
-            shortlist = max(room.needed_by(question) // _SHORT_TOKENS, _LEAST_SHORTLIST)
-            area = self._area_of(held, request.record, shortlist, thread)
+            question, found = asked
+            shortlist = max(request.room.needed_by(question) // _SHORT_TOKENS, _LEAST_SHORTLIST)
             places = [place_of(r.thread, r.position) for r in request.earlier if r.id in shown]
-            area = replace(area, shown=np.array(sorted(places), np.int64))
-            ranked = self._rank(session, area, *asked, vector)
-
-            def own_words(traits: int) -> list[Ranked]:
-                most = (2 * shortlist + len(shown)) * is_own
-                newest = entries.dated(session, scope, area.bounds, most, FROM_USER | traits)
-                rows = entries.candidates(session, scope, newest.tolist())
-                found = unranked(rows, now, self._settings.half_life)
-                return sorted(found, key=lambda one: (-one.created_at, -one.message))
-
-            chosen, tokens = choose(ranked, own_words, shown, question, room, self.weights)
-            # A question that only stands near a match may pass for the request.
-            chosen[1:] = [
-                one for one in chosen[1:] if one.reason != "neighbour" or not one.traits & ONLY_ASKS
-            ]
+            area = self._area_of(held, request.record, shortlist, thread, places)
+            ranked = self._rank(session, area, question, found, vector)
+            own = partial(own_words, session, area, now, self._settings.half_life)
+            chosen, tokens = choose(
+                ranked, own if is_own else lambda _: [], shown, question, request.room, self.weights
+            )
             # In English that is a quarter of the room, so that a small one still holds a few.
             size = max(min(tokens, EXCERPT_CHARACTERS), EXCERPT_CHARACTERS // 5)
             hits = _hits(session, scope, chosen, question, size, thread, bool(of_facts.entries))
             known = []
             if of_facts.entries and (thread is None or thread.user_id):
                 known = self._facts(session, of_facts, question, vector, _MOST_FACTS, True)
-            if known:
-                sources = facts.sources(session, scope, "fact", [fact.id for fact in known])
-                in_sight = {fact for fact, message, _ in sources if message in shown}
-                known = [fact for fact in known if fact.id not in in_sight]
+                known = _out_of_sight(session, scope, known, shown)
         if thread:
             self._mention(request.record, ranked)
         return Recalled(hits, known, tokens)
@@ -254,12 +240,17 @@ class Recall:
         return (yield from self._meaning.embed(section, asked[0].text if asked else "", seconds))
 
     def _area_of(
-        self, held: Directory, request: Record, shortlist: int, thread: Thread | None = None
+        self,
+        held: Directory,
+        request: Record,
+        shortlist: int,
+        thread: Thread | None = None,
+        shown: Sequence[int] = (),
     ) -> SearchArea:
         whole = self._settings.recall_scope == "user" and not (thread and thread.chain)
         bounds = EVERYWHERE if whole else EVERYWHERE.in_thread(request.thread)
         place = place_of(request.thread, request.position)
-        return SearchArea(held, shortlist, bounds, place, unasked=True)
+        return SearchArea(held, shortlist, bounds, place, np.array(sorted(shown), np.int64), True)
 
     def _meanings(
         self, session: Session, area: SearchArea, question: Question, vector: Values | None
@@ -320,6 +311,15 @@ def _before(earlier: Sequence[Record]) -> Earlier:
     asked = [content_text(message) for role, message in recent if role == "user"]
     replied = next((content_text(message) for role, message in recent if role == "assistant"), "")
     return Earlier(asked[:3], replied)
+
+
+def _out_of_sight(
+    session: Session, scope: int, known: list[FactRow], shown: Collection[int]
+) -> list[FactRow]:
+    """Leave out the facts whose source the window shows."""
+    sources = facts.sources(session, scope, "fact", [fact.id for fact in known]) if known else []
+    in_sight = {fact for fact, message, _ in sources if message in shown}
+    return [fact for fact in known if fact.id not in in_sight]
 
 
 def _hits(

@@ -166,20 +166,20 @@ def read_question(
             gathered.lean_on([earlier.requests[0], earlier.reply, *earlier.requests[1:2]])
             text = f"{ends(earlier.requests[0])[:_END]} {text}"
 
-    is_own, for_advice = has("of_ones_own", folded), not role and has("for_advice", folded)
+    is_brief, for_advice = len(text) <= _BRIEF, not role and has("for_advice", folded)
     asks = bool(asked) and asked is sentences[-1] and len(asked) <= _BRIEF
-    only_asks = asks and has("opens_asking", asked) and not (for_advice or has("for_help", asked))
-    is_dated = bool(when and when.periods and when.periods[0].last < now.date())
-    only_asks = only_asks and len(text) <= _BRIEF
+    for_answer = asks and is_brief and has("opens_asking", asked)
+    for_answer = for_answer and not (for_advice or has("for_help", asked))
     of_ones_past = bool(
         (when and when.answers and gist)
         or (asked and (role or has("of_the_past", asked)))
-        or (only_asks and has("of_ones_own", asked))
+        or (for_answer and has("of_ones_own", asked))
     )
     # A question with a date may be of the user's life, or of history.
-    of_the_past = of_ones_past or (only_asks and is_dated)
-    of_self = is_own or has("first_person", folded)
-    is_fresh = len(text) <= _BRIEF and not of_the_past
+    is_dated = bool(when and when.periods and when.periods[0].last < now.date())
+    of_the_past = of_ones_past or (for_answer and is_dated)
+    of_self = bool(role) or has("of_ones_own", folded) or has("first_person", folded)
+    is_fresh = is_brief and not of_the_past
     return Question(
         text,
         gathered.best(),

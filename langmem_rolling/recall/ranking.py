@@ -133,14 +133,20 @@ def rank(
     return _ordered(rows, scores, reasons, question, half_life, weights)
 
 
-def unranked(rows: Candidates, now: datetime, half_life: timedelta | None) -> list[Ranked]:
-    """Return entries that are wanted though they don't match."""
+def own_words(
+    session: Session, area: SearchArea, now: datetime, half_life: timedelta | None, traits: int
+) -> list[Ranked]:
+    """Return the user's latest messages that have these traits, newest first."""
+    most = 2 * area.shortlist + len(area.shown)
+    newest = entries.dated(session, area.scope, area.bounds, most, FROM_USER | traits)
+    rows = entries.candidates(session, area.scope, newest.tolist())
     strength = strengths(pack_time(now) - rows.mentioned_at, half_life, rows.mentions)
+    order = np.lexsort((rows.message, rows.created_at))[::-1]
     columns = (rows.message, strength, rows.traits, rows.created_at, rows.mentioned_at, rows.length)
     return [
         Ranked(message, 0, fresh, 0, 0, False, False, False, traits, said, named, length, "room")
         for message, fresh, traits, said, named, length in zip(
-            *[column.tolist() for column in columns], strict=True
+            *[column[order].tolist() for column in columns], strict=True
         )
     ]
 

@@ -40,6 +40,8 @@ def choose(
 
     `own_words` gives the user's newest messages that have the traits that it is given.
     """
+    # A question that only stands near a match may pass for the request.
+    ranked = [one for one in ranked if one.reason != "neighbour" or not one.traits & ONLY_ASKS]
     matches = _matches(ranked, shown, question, weights)
     if not question.of_the_past:
         return _within(matches, room.ordinary, question), room.ordinary

@@ -70,8 +70,7 @@ def keys(text: str, languages: int = 0) -> Keys:
     for part in _parts(text):
         # Most of a text is words seen before. Bytes split them off many times quicker than `re`.
         plain = part.encode(errors="replace").translate(_PLAIN_BYTES)
-        chunks = plain.split()
-        packed.append(b"".join(map(_KNOWN.__getitem__, chunks)))
+        packed.append(b"".join(map(_KNOWN.__getitem__, plain.split())))
         if may_have_other_stems(part, languages):
             packed.append(b"".join(map(_cached_stem_keys, words(part), repeat(languages))))
     return np.frombuffer(b"".join(packed), np.uint32)
@@ -203,10 +202,8 @@ class _Known(dict[bytes, bytes]):
     """The keys of each word seen. A look-up in `lru_cache`, made for every word, is slower."""
 
     def __missing__(self, chunk: bytes) -> bytes:
-        if len(bare := chunk.strip(b".,-")) < len(chunk):
-            packed = self[bare]
-        else:
-            packed = _chunk_keys(chunk)
+        bare = chunk.strip(b".,-")
+        packed = _chunk_keys(chunk) if bare == chunk else self[bare]
         if len(chunk) <= _LONGEST_CACHED:
             if len(self) >= _MOST_KNOWN:
                 self.clear()
