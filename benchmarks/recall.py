@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,7 +31,7 @@ from benchmarks.recall_data import (
 from langmem_rolling import Context, RollingMemory
 from langmem_rolling._internal.flow import run
 from langmem_rolling.recall.engine import Request
-from langmem_rolling.recall.excerpts import render
+from langmem_rolling.recall.excerpts import Excerpts, render
 from langmem_rolling.recall.room import Room
 from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.messages import Record
@@ -89,35 +90,37 @@ def evidence(memory: RollingMemory, history: History) -> tuple[list[float], list
     return shares, sizes
 
 
+def recalled(
+    memory: RollingMemory, now: datetime, question: str, before: Iterable[list[str]] = ()
+) -> Excerpts:
+    """Return what recall alone gives, which is several times quicker than a whole window."""
+    said = convert_to_messages([*map(tuple, before), ("user", question)])
+    *earlier, last = (Record(0, 1, 0, at, 0, now, one) for at, one in enumerate(said))
+    found = run(memory._core.recall.for_request(1, Request(last, earlier, (), ROOM, now.tzinfo)))
+    return render(found.hits, found.room, count)
+
+
 def evidence_with(memory: RollingMemory, history: History, weights: Weights) -> list[float]:
-    """Return each question's percentage with other weights, by recall alone, which is quicker."""
-    recall, now, shares = memory._core.recall, history.now, []
-    recall.weights = weights
-    for question in history.questions:
-        said = [*map(tuple, question.get("before", ())), ("user", question["question"])]
-        *earlier, last = (
-            Record(0, 1, 0, at, 0, now, one) for at, one in enumerate(convert_to_messages(said))
-        )
-        recalled = run(recall.for_request(1, Request(last, earlier, (), ROOM, now.tzinfo)))
-        hits = render(recalled.hits, recalled.room, count).hits
-        shares.append(100 * share(question, (hit.message.id for hit in hits)))
-    return shares
+    memory._core.recall.weights, now = weights, history.now
+    found = (recalled(memory, now, q["question"], q.get("before", ())) for q in history.questions)
+    return [
+        100 * share(question, (hit.message.id for hit in excerpts.hits))
+        for question, excerpts in zip(history.questions, found, strict=True)
+    ]
 
 
 def measure(memory: RollingMemory, history: History, figures: Figures, signals: bool) -> None:
-    whole, sizes = evidence(memory, history)
+    now, (whole, sizes) = history.now, evidence(memory, history)
     figures[EVIDENCE] += whole
     figures[TOKENS] += sizes
     for question in history.questions:
         hits = memory.search(question["question"], user_id=USER)
         figures[SEARCH].append(100 * share(question, (hit.message.id for hit in hits)))
     for text in UNSEEN["zh" if history.language == "zh" else "idle"]:
-        figures[LOUD].append(100 * bool(window(memory, text).recalled))
+        figures[LOUD].append(100 * bool(recalled(memory, now, text).hits))
     said = [m["content"] for m in history.messages if m["role"] == "user" and m["content"]]
     for text in said[:: max(len(said) // REPLAYED_TURNS, 1)]:
-        figures[ROOMY].append(
-            100 * (window(memory, text).tokens > ROOM.ordinary + count(text) + 50)
-        )
+        figures[ROOMY].append(100 * (recalled(memory, now, text).tokens > ROOM.ordinary))
     whole = evidence_with(memory, history, Weights()) if signals else []
     for signal, weights in WITHOUT.items() if signals else ():
         without = evidence_with(memory, history, Weights(**weights))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.ranking import Ranked
-from langmem_rolling.recall.terms import is_unspaced
+from langmem_rolling.recall.terms import fold, is_unspaced
 from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER, OF_SELF, ONLY_ASKS
 from langmem_rolling.recall.weights import Weights
+from langmem_rolling.recall.words import has
 
 # The least tokens that a recalled message takes besides its terms.
 _HEADING_TOKENS = 16
@@ -49,7 +50,7 @@ def choose(
         return _within(matches, room.for_the_past, question), room.for_the_past
     if not (ranked or question.personal):
         return [], room.ordinary
-    if answers := _clear_answers(ranked):
+    if not has("gathers", fold(question.text)) and (answers := _clear_answers(ranked)):
         # "I moved to Bristol" updates "I live in Leeds" with none of its words.
         since = min(one.created_at for one in answers)
         later = (o for o in own_words(OF_SELF) if o.created_at > since and o.message not in shown)

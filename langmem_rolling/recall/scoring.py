@@ -28,6 +28,7 @@ _WORDIEST = 12
 _LITERAL = 0.7
 # A best score below these is not blown up to 1.
 _LEAST_KEYWORDS, _LEAST_MEANING = 0.5, 0.2
+_CHARACTER = 0.25
 _TOPIC = 8
 _IDENTIFIER = re.compile(r"[a-z]+\d{3}|\d{5}")
 _NEIGHBOURS = np.arange(-2, 3)[:, None]
@@ -107,6 +108,10 @@ class Keywords:
         postings = postings.take(order[starts])
 
         self._main = self._subject * (weight > weights.aside)
+        # A Chinese character is counted in its pairs too, and alone is a part of many words.
+        self._wholeness = [
+            _CHARACTER if len(term.text) == 1 else 1 for term in question.terms.values()
+        ]
         self._identifiers = [
             n for n, term in enumerate(question.terms.values()) if _IDENTIFIER.match(term.text)
         ]
@@ -142,6 +147,7 @@ class Keywords:
         """
         # With no subject of its own, a follow-up has that of the turn before.
         main = self._main if self._main.any() else self._telling
+        telling, main = self._telling * main, main * self._wholeness
         whole = float(self._asked @ main or self._worth @ main)
         whole = min(whole * max(least / max(main.sum(), 1), 1), ample) or 1
         scores = np.minimum(self._scores, self._worth[self._terms]) * main[self._terms] / whole
@@ -149,7 +155,7 @@ class Keywords:
             scores[np.isin(self._terms, self._identifiers)] = 1 / self._weights.long_reply
         shares = np.add.reduceat(scores, self._starts) * self.standing
         # Everyday words, and words that only begin alike, are nothing to go by.
-        if (telling := self._telling * main).any() or least:
+        if telling.any() or least:
             shares *= self._any(telling[self._terms] * self._shares > self._weights.weak_term)
         return np.asarray(shares)
 

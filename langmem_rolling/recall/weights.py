@@ -29,11 +29,11 @@ class Weights:
     """The count of terms past which an assistant's message counts for less, in proportion."""
     long_reply: float = 0.3
     """The least that is left of it. A question about what the assistant said damps nothing."""
-    preference: float = 1.0
+    preference: float = 0.6
     """The boost for a user's likes, dislikes and standing wishes, unless asked about the past."""
     mark: float = 1.5
     """The weight of being such a message, and of sharing a topic such as food, as if terms."""
-    any_preference: float = 0.25
+    any_preference: float = 0.15
     """The most that either is worth, as a share of the question's whole subject."""
 
     meaning: float = 2.0
