@@ -33,7 +33,7 @@ class Weights:
     """The boost for a user's likes, dislikes and standing wishes, unless asked about the past."""
     mark: float = 1.5
     """The weight of being such a message, and of sharing a topic such as food, as if terms."""
-    any_preference: float = 0.15
+    any_preference: float = 0.2
     """The most that either is worth, as a share of the question's whole subject."""
 
     meaning: float = 2.0
