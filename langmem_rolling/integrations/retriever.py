@@ -55,7 +55,7 @@ def make_retriever(
             user, thread = caller.user_id or None, None if whole else caller.thread_id
             with core.database.read() as session:
                 find_thread(session, thread, caller.user_id)
-        return (yield from search(core, query, user, thread, limit))
+        return (yield from search(core, query, user, thread, limit, zone=caller.timezone))
 
     return MemoryRetriever(search=find)
 

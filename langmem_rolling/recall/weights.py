@@ -15,13 +15,13 @@ class Weights:
     """Names of speakers, dates, words of asking, roots, and everyday characters and pairs."""
     kind: float = 0.9
     """The members of a kind that the question names, such as "oboe" for "instrument"."""
-    aside: float = 0.4
-    """The terms outside the sentence that asks, and those of the turn before a follow-up."""
+    aside: float = 0.7
+    """The terms outside the sentence that asks."""
+    leaning: float = 0.4
+    """The terms of the turn before a follow-up."""
 
     neighbour: float = 0.4
     """What a message borrows of a term in the next one to it. Two away, it is half as much."""
-    answer: float = 0.4
-    """What it borrows on top of that from a question just before it."""
     topic: float = 0.5
     """What it gains for each term within eight messages."""
 
@@ -29,11 +29,11 @@ class Weights:
     """The count of terms past which an assistant's message counts for less, in proportion."""
     long_reply: float = 0.3
     """The least that is left of it. A question about what the assistant said damps nothing."""
-    preference: float = 1.0
-    """The boost for a user's likes, dislikes and standing wishes, when they ask for advice."""
+    preference: float = 0.6
+    """The boost for a user's likes, dislikes and standing wishes, unless asked about the past."""
     mark: float = 1.5
     """The weight of being such a message, and of sharing a topic such as food, as if terms."""
-    any_preference: float = 0.25
+    any_preference: float = 0.2
     """The most that either is worth, as a share of the question's whole subject."""
 
     meaning: float = 2.0
@@ -50,12 +50,6 @@ class Weights:
     """How many times that boost is, when the question asks what was said then."""
     date_alone: float = 0.2
     """What those messages score with no match at all."""
-    wanted: float = 0.3
-    """The boost for a message with a time when asked "when", or a name when asked "who"."""
-    substance: float = 0.2
-    """The preference for longer messages, those not about the listener, and those that state."""
-    echo: float = 0.2
-    """What is left of the score of an earlier asking that is unanswered or one of many."""
     decay: float = 0.1
     """What a memory loses when it has wholly faded."""
 
@@ -65,13 +59,12 @@ class Weights:
     own_coverage: float = 0.2
     closeness: float = 0.4
     own_closeness: float = 0.1
-    preference_coverage: float = 0.35
     preference_closeness: float = 0.15
-    """The same two for a preference, in a turn that may be for advice."""
+    """The same for a preference, in a turn that may be for advice."""
     ample_match: float = 3.0
     """The worth of a match that counts as a question's whole subject, however long that is."""
-    reaction: float = 2.0
-    """The least worth of a reaction's subject, so that one word of "Oh, how odd" is no match."""
+    least_subject: float = 1.8
+    """The fewest terms that a subject counts as, so that one word of "Oh, how odd" is no match."""
 
     # Unasked, a match (1 for a word that only this message has, if the question has no other)
     # must reach a bar that rises from the first of these to the second as the memory fades.
@@ -81,10 +74,8 @@ class Weights:
     """Unasked, a message must also score this share of the best one."""
     neighbour_share: float = 0.35
     """The same for one whose exchange has no match."""
-    brief_turn: float = 160
-    """The characters past which a turn that doesn't look back gets less and less room."""
-    least_room: float = 0.25
-    """The least share of `recall_tokens` that it gets."""
+    own_words: bool = True
+    """Whether the user's own words fill the room that a question about the past leaves."""
     beside_shown: float = 0.8
     """The share of the best score in the window that a message must reach for such a turn."""
     mention_bar: float = 0.25

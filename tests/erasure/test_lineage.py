@@ -207,7 +207,7 @@ def moved(memory, tmp_path):
 
 def test_an_export_keeps_what_was_made_from_what(memory, tmp_path):
     memory.add([HumanMessage("My account ends in QX551.")], thread_id="a", user_id="ming")
-    answer(memory, "b", "Look it up.", calling("search_memory", query="account"), "It is QX551.")
+    answer(memory, "b", "Look it up.", calling("search_memory", "c", query="account"), "It is QX551.")
     other = moved(memory, tmp_path)
     assert "QX551" in other.history("b")[2].text
     other.forget(thread_id="a")
@@ -216,7 +216,7 @@ def test_an_export_keeps_what_was_made_from_what(memory, tmp_path):
 
 
 def test_an_export_keeps_a_forgotten_facts_source_out_of_recall(memory, tmp_path):
-    keep = calling("remember_fact", fact="Ming is allergic to peanuts.")
+    keep = calling("remember_fact", "c", fact="Ming is allergic to peanuts.")
     answer(memory, "a", "I am allergic to peanuts.", keep, "Noted.")
     memory.forget(fact_id=memory.facts("ming")[0].id, user_id="ming")
     other = moved(memory, tmp_path)

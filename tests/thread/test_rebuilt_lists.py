@@ -140,7 +140,7 @@ def test_a_refused_user_cannot_approve_the_owners_paused_call(memory, saver):
         paid.append(amount)
         return "Paid."
 
-    model = ScriptedModel(reply=lambda m: calling("pay", amount=5) if len(m) == 1 else "Done.")
+    model = ScriptedModel(reply=lambda m: calling("pay", "c", amount=5) if len(m) == 1 else "Done.")
     middleware = [HumanInTheLoopMiddleware({"pay": True}), memory.middleware()]
     agent = create_agent(model, [pay], middleware=middleware, checkpointer=saver)
     ask(agent, "Pay it")
