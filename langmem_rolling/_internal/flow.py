@@ -7,17 +7,17 @@ A flow must hold no lock or transaction when it yields.
 """
 
 import asyncio
-import contextvars
-import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import wait
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from functools import WRAPPER_ASSIGNMENTS, cache, partial, wraps
+from functools import WRAPPER_ASSIGNMENTS, partial, wraps
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast, get_args
 
-from langmem_rolling._internal.forks import after_fork
+from langmem_rolling._internal.workers import on_daemon_thread as on_daemon_thread
+from langmem_rolling._internal.workers import on_shared_thread
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -56,6 +56,38 @@ def plain(work: Callable[[], T]) -> Flow[T]:
     return work()
 
 
+def within(setting: Callable[[], AbstractContextManager[object]], flow: Flow[T]) -> Flow[T]:
+    """Enter `setting` for each step of a flow, and for each of its calls.
+
+    A `with` inside the flow can't set a context variable, since each step has a context of its own.
+    """
+
+    def inside(request: Call[Any]) -> Call[Any]:
+        def blocking() -> Any:
+            with setting():
+                return request.blocking()
+
+        async def awaitable() -> Any:
+            with setting():
+                return request.awaitable and await request.awaitable()
+
+        return Call(blocking, request.awaitable and awaitable, request.timeout)
+
+    outcomes = None
+    with closing(flow):
+        while True:
+            with setting():
+                step = _advance(flow, outcomes)
+            if isinstance(step, StopIteration):
+                return cast(T, step.value)
+            outcomes = yield list(map(inside, step))
+
+
+def pause(seconds: float) -> Flow[None]:
+    """Wait, without holding a shared thread."""
+    return call(Call(partial(time.sleep, seconds), partial(asyncio.sleep, seconds)))
+
+
 def run(flow: Flow[T]) -> T:
     """Drive a flow to its end, blocking."""
     step = _advance(flow, None)
@@ -69,8 +101,8 @@ async def arun(flow: Flow[T]) -> T:
     outcomes = None
     try:
         while True:
-            (step,) = await asyncio.get_running_loop().run_in_executor(
-                _workers(), contextvars.copy_context().run, _advance_in_list, flow, outcomes
+            (step,) = await asyncio.wrap_future(
+                on_shared_thread(partial(_advance_in_list, flow, outcomes))
             )
             if isinstance(step, StopIteration):
                 return cast(T, step.value)
@@ -142,14 +174,6 @@ def _advance_in_list(flow: Flow[T], outcomes: Any) -> list[Sequence[Call[Any]] |
     return [_advance(flow, outcomes)]
 
 
-@cache
-def _workers() -> ThreadPoolExecutor:
-    """Return the threads that advance flows. Calls that hang can fill asyncio's own."""
-    pool = ThreadPoolExecutor(thread_name_prefix="langmem_rolling")
-    after_fork(pool, lambda _: _workers.cache_clear())
-    return pool
-
-
 def _outcomes(requests: Sequence[Call[Any]]) -> list[Any]:
     if len(requests) == 1 and requests[0].timeout is None:
         return [_outcome(requests[0])]
@@ -182,19 +206,3 @@ async def _aoutcome(request: Call[T]) -> T | Exception:
 
 def _timed_out(request: Call[Any]) -> TimeoutError:
     return TimeoutError(f"no answer within {request.timeout} seconds")
-
-
-def on_daemon_thread(work: Callable[[], T]) -> Future[T]:
-    """Start work that may hang. Unlike a pool's thread, this one can't hold up the exit."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def finish() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(finish,), daemon=True).start()
-    return future

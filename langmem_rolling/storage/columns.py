@@ -46,15 +46,20 @@ def unpack_time(stored: int, utc_offset: int = 0) -> datetime:
 def as_table(session: Session, numbers: Iterable[int]) -> tuple[str, object]:
     """Return a table whose column `value` holds any count of integers, and its parameter."""
     if session.dialect == "postgres":
-        return "unnest(?::bigint[]) AS numbers (value)", list(numbers)
+        return "unnest(?::bigint[]) AS numbers (value)", _array(numbers)
     return "json_each(?)", str(list(numbers))
 
 
 def among(session: Session, column: str, numbers: Iterable[int]) -> tuple[str, object]:
     """Return the condition that a column is one of any count of integers, and its parameter."""
     if session.dialect == "postgres":
-        return f"{column} = ANY(?::bigint[])", list(numbers)
+        return f"{column} = ANY(?::bigint[])", _array(numbers)
     return f"{column} IN (SELECT value FROM json_each(?))", str(list(numbers))
+
+
+def _array(numbers: Iterable[int]) -> str:
+    """psycopg takes several times as long to work out a list's type."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def place_of(thread: int, position: int) -> int:

@@ -86,9 +86,9 @@ def is_vacant(location: str) -> bool:
 
 def _is_vacant_schema(url: str) -> bool:
     try:
-        from langmem_rolling.storage.postgres import PostgresSession
+        from langmem_rolling.storage.postgres import transaction
         from langmem_rolling.storage.postgres_pool import Pool
     except ImportError:
         return False
-    with closing(Pool(url)) as pool, pool.connection() as connection:
-        return not PostgresSession(connection).has_table(LEDGER)
+    with closing(Pool(url)) as pool, transaction(pool) as session:
+        return not session.has_table(LEDGER)

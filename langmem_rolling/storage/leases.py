@@ -4,7 +4,6 @@ A lock can't be held across a model call, so this is a row that expires unless i
 It only saves money: a compaction is stored correctly with or without it.
 """
 
-import asyncio
 import secrets
 import threading
 import time
@@ -13,14 +12,14 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from langmem_rolling._internal.flow import Call, Flow, call, on_daemon_thread
+from langmem_rolling._internal.flow import Flow, on_daemon_thread, pause
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage.protocol import Database
 
 T = TypeVar("T")
 
 _TERM_SECONDS = 4.0
-_PAUSE = Call(partial(time.sleep, 0.05), partial(asyncio.sleep, 0.05))
+_RETRY_SECONDS = 0.05
 
 
 def alone(database: Database, thread: int, patience: float, work: Callable[[], Flow[T]]) -> Flow[T]:
@@ -29,7 +28,7 @@ def alone(database: Database, thread: int, patience: float, work: Callable[[], F
     while not lease.take():
         if time.monotonic() > deadline:
             return (yield from work())
-        yield from call(_PAUSE)
+        yield from pause(_RETRY_SECONDS)
     done = threading.Event()
     keeper = on_daemon_thread(partial(lease.keep, done, time.monotonic() + patience))
     try:

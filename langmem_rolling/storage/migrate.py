@@ -12,6 +12,7 @@ from langmem_rolling.storage import planner
 from langmem_rolling.storage.protocol import Database, Session
 
 LEDGER = "memory_migrations"
+COUNT_APPLIED = f"SELECT count(*) FROM {LEDGER}"
 
 _FOLDER = Path(__file__).with_name("migrations")
 _SCHEMA_LOCK = 0
@@ -33,18 +34,34 @@ _SPELLINGS = {
 }
 
 
-def migrate(database: Database) -> None:
-    """Apply the missing migrations, all or none. Any number of processes may do so at once."""
+def migrate(database: Database) -> int:
+    """Apply the missing migrations, all or none, and return how many the database then has.
+
+    Any number of processes may do so at once.
+    """
     with database.read() as session:
         if not _missing(session):
-            return
+            return len(_files())
     with database.write() as session:
         session.lock(_SCHEMA_LOCK)
         session.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (name TEXT PRIMARY KEY)")
+        if session.dialect == "postgres":
+            # Every write reads the ledger first, so none can straddle the migration.
+            session.execute(f"LOCK TABLE {LEDGER}")
         for name in _missing(session):
             _apply(session, _files()[name])
             session.execute(f"INSERT INTO {LEDGER} (name) VALUES (?)", [name])
         planner.set_statistics(session)
+    return len(_files())
+
+
+def check_not_migrated(applied: int, known: int) -> None:
+    """Refuse a write by code that doesn't know all the tables, such as an erasure would miss."""
+    if applied > known:
+        raise StorageError(
+            "A newer version of langmem-rolling has migrated the database since this process "
+            "opened it. Nothing was written or erased. Upgrade langmem-rolling here, and restart."
+        )
 
 
 def is_outdated(session: Session) -> bool:

@@ -21,6 +21,7 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 _CONNECT_SECONDS = "5"
+_SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", re.IGNORECASE)
 
 
 def connection_options(url: str) -> dict[str, Any]:
@@ -35,6 +36,15 @@ def connection_options(url: str) -> dict[str, Any]:
         )
     patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)}
     return {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
+
+
+def split_search_path(options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """Take the search path out of libpq's `options`, which PgBouncer refuses."""
+    given = options.get("options", os.environ.get("PGOPTIONS", ""))
+    if not (paths := _SEARCH_PATH.findall(given)):
+        return options, None
+    rest = _SEARCH_PATH.sub("", given).strip()
+    return options | {"options": rest}, re.sub(r"\\(.)", r"\1", paths[-1])
 
 
 def describe(options: dict[str, Any]) -> str:

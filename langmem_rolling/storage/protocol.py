@@ -6,6 +6,9 @@ from typing import Any, Literal, Protocol
 
 Params = Sequence[Any]
 
+LOCK_RETRY_SECONDS = 0.02
+"""How often a waiting writer tries again, and so the gap that a long job must leave for it."""
+
 
 class Session(Protocol):
     """One transaction. SQL takes `?` placeholders, and holds no other `?` and no `%`."""
@@ -14,13 +17,19 @@ class Session(Protocol):
     def dialect(self) -> Literal["sqlite", "postgres"]: ...
 
     def execute(self, sql: str, params: Params = ()) -> list[Any]:
-        """Run one statement and return its rows as tuples. Binary columns give `bytes`."""
+        """Run one statement and return its rows as tuples. Binary columns give `bytes`.
+
+        A write that returns no rows may be sent later, and then raises from a later call.
+        """
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
         """Run one statement once for each row."""
 
-    def lock(self, scope: int) -> None:
-        """Keep every other writer of this scope waiting until the transaction ends."""
+    def lock(self, scope: int, *, shared: bool = False) -> None:
+        """Keep this scope's other writers waiting until the transaction ends, unless both share.
+
+        Lock before the first write, so that the wait holds no connection.
+        """
 
     def has_table(self, name: str) -> bool:
         """Tell whether a table exists."""

@@ -1,4 +1,9 @@
-"""The SQLite back end: one file in WAL mode, or a database in memory."""
+"""The SQLite back end: one file in WAL mode, or a database in memory.
+
+Before 3.51.3, SQLite can lose a commit if a checkpoint runs while another connection starts the
+log anew (its "WAL-reset bug"). So no connection checkpoints by itself, and we do so only while
+another one holds the writers' lock.
+"""
 
 import os
 import sqlite3
@@ -9,8 +14,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
+from langmem_rolling._internal import telemetry
 from langmem_rolling.errors import StorageError
-from langmem_rolling.storage.migrate import LEDGER, migrate
+from langmem_rolling.storage.migrate import COUNT_APPLIED, LEDGER, check_not_migrated, migrate
 from langmem_rolling.storage.protocol import Params, Session
 
 IN_MEMORY = ":memory:"
@@ -18,7 +24,10 @@ IN_MEMORY = ":memory:"
 # The first that has `RETURNING`.
 _OLDEST_VERSION = (3, 35)
 _PATIENCE_SECONDS = 120
-_BRIEF_READ_MS = 20
+_BRIEF_READ_SECONDS = 0.01
+_LOG_BYTES = 4 * 2**20
+_UNCONTENDED_SECONDS = 0.001
+_BEGIN_WRITE = "BEGIN IMMEDIATE"
 _LONGEST_PAUSE_SECONDS = 0.25
 _IDLE_CONNECTIONS = 4
 # A file that only LangGraph's saver has used so far is a fair place for the archive.
@@ -57,7 +66,7 @@ class SqliteSession:
     def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
         self.connection.executemany(sql, rows)
 
-    def lock(self, scope: int) -> None:
+    def lock(self, scope: int, *, shared: bool = False) -> None:
         """A write transaction already has the whole file to itself."""
 
     def has_table(self, name: str) -> bool:
@@ -81,10 +90,12 @@ class SqliteDatabase:
         self._writing = threading.RLock()
         # A database in memory lives in its one connection.
         self._reading = self._writing if path == IN_MEMORY else nullcontext()
+        self._log = f"{os.path.realpath(self.path)}-wal"
+        self._migrations: int | None = None
         _FORKS.watch(self)
         try:
             self._adopt()
-            migrate(self)
+            self._migrations = migrate(self)
         except BaseException:
             self.close()
             raise
@@ -92,8 +103,17 @@ class SqliteDatabase:
     def read(self) -> AbstractContextManager[Session]:
         return self._transaction(self._reading, "BEGIN", None)
 
-    def write(self, *, flush: bool = True) -> AbstractContextManager[Session]:
-        return self._transaction(self._writing, "BEGIN IMMEDIATE", flush)
+    @contextmanager
+    def write(self, *, flush: bool = True) -> Iterator[Session]:
+        started = time.monotonic()
+        with self._transaction(self._writing, _BEGIN_WRITE, flush) as session:
+            if (waited := time.monotonic() - started) > _UNCONTENDED_SECONDS:
+                telemetry.lock_waits.record(waited)
+            if self._log_bytes() > _LOG_BYTES:
+                self._checkpoint(session)
+            if self._migrations is not None:
+                check_not_migrated(session.execute(COUNT_APPLIED)[0][0], self._migrations)
+            yield session
 
     def scrub(self, *, wait: bool = True) -> None:
         with self._transaction(self._writing, None, True) as session:
@@ -109,13 +129,46 @@ class SqliteDatabase:
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
 
     def _empty_log(self) -> bool:
-        """Try once. Writers wait while this does, so it gives way to any reader that lingers."""
-        with self._transaction(self._writing, None, True) as session:
-            session.execute(f"PRAGMA busy_timeout = {_BRIEF_READ_MS}")
+        """Writers wait while this runs, so it gives way to any reader that lingers."""
+        return self._restart_log(0) or self._restart_log(_BRIEF_READ_SECONDS)
+
+    def _restart_log(self, grace: float) -> bool:
+        """Try once to leave nothing in the log but one write of the file's header.
+
+        A TRUNCATE checkpoint won't do: if it can't get the writers' lock, it runs without it.
+        """
+        with self._transaction(self._writing, _BEGIN_WRITE, True) as session:
+            self._checkpoint(session, grace)
+            ((page,),) = session.execute("PRAGMA page_size")
+            ((version,),) = session.execute("PRAGMA user_version")
+            session.execute("PRAGMA journal_size_limit = 0")
             try:
-                return not session.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+                session.execute(f"PRAGMA user_version = {version}")
+                session.execute("COMMIT")
             finally:
-                session.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000}")
+                session.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            return self._log_bytes() < 2 * int(page)
+
+    def _checkpoint(self, writer: SqliteSession, grace: float = 0) -> None:
+        """Copy the log into the file, under a write transaction that has yet to write.
+
+        The copy stops at the oldest reader, and the log starts anew only once none is left in
+        it. `grace` is how long readers are given for each of the two.
+        """
+        if self.path == IN_MEMORY:
+            return
+        with self._transaction(nullcontext(), None, None) as other:
+            for _ in range(2 if grace else 1):
+                # On a full disk the log stays whole, and may have room for this write.
+                with suppress(sqlite3.OperationalError):
+                    other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                time.sleep(grace)
+        # Only a transaction that begins after the copy can start the log anew.
+        writer.execute("ROLLBACK")
+        writer.execute(_BEGIN_WRITE)
+
+    def _log_bytes(self) -> int:
+        return 0 if self.path == IN_MEMORY else os.path.getsize(self._log)
 
     def close(self) -> None:
         with self._writing:
@@ -187,6 +240,9 @@ class SqliteDatabase:
                 factory=_Connection,
             )
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+        # A log that starts anew is cut to this size, so a larger file is due for a checkpoint.
+        connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
         return connection
 
     def _give_back(self, connection: _Connection) -> None:
@@ -215,6 +271,8 @@ class _Forks:
     def watch(self, database: SqliteDatabase) -> None:
         with self._lock:
             self._databases.add(database)
+            if database.path != IN_MEMORY:
+                _create_private(database.path)
 
     def _pause(self) -> None:
         self._lock.acquire()
@@ -227,6 +285,16 @@ class _Forks:
 
 
 _FORKS = _Forks()
+
+
+def _create_private(path: str) -> None:
+    """Create a missing file for its owner alone. SQLite gives its -wal and -shm the same mode.
+
+    No other thread may open it meanwhile, since closing any descriptor drops the process's locks.
+    """
+    # Where this fails, so does SQLite, with the error that we explain.
+    with suppress(OSError):
+        os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def _enter_wal_mode(connection: sqlite3.Connection) -> None:

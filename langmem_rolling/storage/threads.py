@@ -94,6 +94,7 @@ def every(session: Session) -> list[Thread]:
 def create(session: Session, name: str, chain: str, scope: int) -> Thread:
     """Create a thread, or return the one that another process has just created."""
     key = (pack_text(name), pack_text(chain))
+    session.lock(scope)
     session.execute(
         "INSERT INTO memory_threads (name, chain, scope) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         [*key, scope],

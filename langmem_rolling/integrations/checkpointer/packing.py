@@ -78,10 +78,10 @@ def find_thread(session: Session, thread_name: str) -> ThreadKey | None:
     return ThreadKey(*rows[0]) if rows else None
 
 
-def lock_thread(session: Session, thread_name: str) -> ThreadKey:
-    """Keep other writers of a thread's checkpoints waiting, and return its key."""
+def lock_thread(session: Session, thread_name: str, *, only_adds: bool = False) -> ThreadKey:
+    """Lock a thread's checkpoints, and return its key. Writers that only add share the lock."""
     # Scopes are positive, so the two kinds of lock never meet.
-    session.lock(-1 - hash_text(thread_name) % (2**31 - 1))
+    session.lock(-1 - hash_text(thread_name) % (2**31 - 1), shared=only_adds)
     while (owner := find_thread(session, thread_name)) is None:
         session.execute(
             "INSERT INTO memory_checkpoint_threads (name) VALUES (?) ON CONFLICT DO NOTHING",
@@ -169,7 +169,8 @@ class Packer:
 
     def __init__(self, session: Session, thread_name: str, serde: SerializerProtocol) -> None:
         self._session, self._thread_name, self._serde = session, thread_name, serde
-        self._owner = lock_thread(session, thread_name)
+        self._owner = lock_thread(session, thread_name, only_adds=True)
+        self._wanted: set[int] = set()
         self._messages: dict[int, tuple[BaseMessage, bytes]] = {}
         self._lists: dict[int, list[int]] = {}
 
@@ -178,36 +179,42 @@ class Packer:
         return bool(self._owner.erasures)
 
     def pack(self, value: Any) -> Any:
-        """Return a value to hand to LangGraph's saver, once the messages in it are stored."""
+        """Return a value to hand to LangGraph's saver. `store` stores the messages in it."""
         return _mapped(value, self._packed)
 
-    def _packed(self, value: Any) -> Any:
-        if isinstance(value, list):
-            kinds = set(map(type, value))
-            is_messages = kinds and all(issubclass(kind, BaseMessage) for kind in kinds)
-            return blobs.AS_LIST + self._store(value) if is_messages else value
-        if type(value) not in _PLAIN and isinstance(value, BaseMessage):
-            return blobs.AS_MESSAGE + self._store([value])
-        is_raw = self._owner.erasures and type(value) is dict and blobs.is_message(value)
-        if is_raw and self._refused([value.get("id")]):
-            return blobs.stub(value)
-        return _escaped(value)
-
-    def _store(self, messages: Sequence[BaseMessage]) -> bytes:
-        level, top = self._hashes(messages), list[int]()
-        while full := len(level) - len(level) % _FAN_OUT:
-            top[:0] = level[full:]
-            level = [self._branch(level[at : at + _FAN_OUT]) for at in range(0, full, _FAN_OUT)]
-        top[:0] = level
+    def store(self) -> None:
+        """Store those parts of the packed values that the thread lacks."""
         # A branch that is stored has everything below it stored.
-        wanted, new = set(top), set[int]()
+        wanted, new = self._wanted, set[int]()
         while wanted and (missing := missing_parts(self._session, self._owner, wanted)):
             new |= missing
             wanted = {below for key in missing for below in self._lists.get(key, ())} - new
         if new:
             ids = [self._messages[key][0].id for key in new if key in self._messages]
             refused = self._refused(ids) if self._owner.erasures else set()
-            write_parts(self._session, self._owner, [self._part(key, refused) for key in new])
+            # In one order, so that two writers of the same parts can't deadlock.
+            parts = [self._part(key, refused) for key in sorted(new)]
+            write_parts(self._session, self._owner, parts)
+
+    def _packed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            kinds = set(map(type, value))
+            is_messages = kinds and all(issubclass(kind, BaseMessage) for kind in kinds)
+            return blobs.AS_LIST + self._reference(value) if is_messages else value
+        if type(value) not in _PLAIN and isinstance(value, BaseMessage):
+            return blobs.AS_MESSAGE + self._reference([value])
+        is_raw = self._owner.erasures and type(value) is dict and blobs.is_message(value)
+        if is_raw and self._refused([value.get("id")]):
+            return blobs.stub(value)
+        return _escaped(value)
+
+    def _reference(self, messages: Sequence[BaseMessage]) -> bytes:
+        level, top = self._hashes(messages), list[int]()
+        while full := len(level) - len(level) % _FAN_OUT:
+            top[:0] = level[full:]
+            level = [self._branch(level[at : at + _FAN_OUT]) for at in range(0, full, _FAN_OUT)]
+        top[:0] = level
+        self._wanted.update(top)
         return _joined(top)
 
     def _hashes(self, messages: Sequence[BaseMessage]) -> list[int]:

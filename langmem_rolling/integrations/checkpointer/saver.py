@@ -43,7 +43,7 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._database.read() as session:
-            found = official_saver(session, self.serde).get_tuple(_address(config))
+            found = _step_saver(session, self.serde).get_tuple(_address(config))
             return found and self._unpacked(session, found)
 
     def list(
@@ -88,7 +88,8 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
                 channel: packer.pack(self._as_list(session, config, channel, value))
                 for channel, value in checkpoint["channel_values"].items()
             }
-            saver = official_saver(session, self.serde)
+            packer.store()
+            saver = _step_saver(session, self.serde)
             return _named(saver.put(_address(config), packed, metadata, new_versions))
 
     def put_writes(
@@ -104,7 +105,8 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             if packer.has_erasures and voiding.is_run_void(session, config):
                 return
             packed = [(channel, packer.pack(value)) for channel, value in writes]
-            saver = official_saver(session, self.serde)
+            packer.store()
+            saver = _step_saver(session, self.serde)
             saver.put_writes(_address(config), packed, task_id, task_path)
 
     def get_delta_channel_history(
@@ -237,6 +239,15 @@ def official_saver(
     except ImportError as error:
         raise MissingExtraError("A checkpointer on PostgreSQL", "postgres") from error
     return PostgresSaver(connection, serde=serde)
+
+
+def _step_saver(session: Session, serde: SerializerProtocol) -> BaseCheckpointSaver[str]:
+    """Return the same saver for `get_tuple`, `put` and `put_writes`, at the least cost."""
+    if session.dialect == "sqlite":
+        return official_saver(session, serde)
+    from langmem_rolling.integrations.checkpointer.postgres_saver import SessionSaver
+
+    return SessionSaver(session, serde)
 
 
 def transfer(source: Session, target: Session) -> None:
