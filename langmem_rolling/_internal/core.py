@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
+from langmem_rolling._internal import telemetry
 from langmem_rolling._internal.background import Background
 from langmem_rolling._internal.cache import Cache
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling._internal.hooks import Hooks
 from langmem_rolling.archive.incognito import IncognitoTurns
 from langmem_rolling.archive.scratch import Scratches
@@ -16,9 +19,11 @@ from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.engine import Recall, Recalled
 from langmem_rolling.recall.retrievers import Retrievers
 from langmem_rolling.settings import Settings
-from langmem_rolling.storage import scrubs
+from langmem_rolling.storage import scrubs, summaries
 from langmem_rolling.storage.connect import connect, public_name
+from langmem_rolling.storage.protocol import Database
 from langmem_rolling.storage.references import References
+from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries.summariser import Writer
 from langmem_rolling.window.thinking import Served
 from langmem_rolling.window.tokens import make_counter
@@ -73,6 +78,7 @@ class Core:
             self.extractor = None
             if self.model is not None and settings.extract_facts:
                 self.extractor = Extractor(self.database, self.model, self.counter, settings)
+            self.hooks.after_compaction.append(partial(_count_compaction, self.database))
             scrubs.resume(self.database)
             self.closing = closing.pop_all()
 
@@ -90,3 +96,12 @@ class Core:
     def close(self) -> None:
         self.background.close()
         self.closing.close()
+
+
+def _count_compaction(database: Database, thread: Thread) -> Flow[None]:
+    """No node's state shows a compaction that ran in the background, or that `compact` made."""
+    yield from ()
+    with database.read() as session:
+        newest = max(summaries.shown(session, thread), key=lambda one: one.id, default=None)
+    if newest:
+        telemetry.compactions.add(1, {"summary": "extractive" if newest.extractive else "model"})

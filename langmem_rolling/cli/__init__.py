@@ -13,7 +13,7 @@ from langmem_rolling.cli.program import Program
         *(demo.demo, chat.chat, mcp.mcp),
         *(reading.users, reading.threads, reading.history, reading.search, reading.facts),
         inspection.inspect,
-        *(forget.forget, files.import_, files.export, files.sync, files.migrate),
+        *(forget.forget, forget.prune, files.import_, files.export, files.sync, files.migrate),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackManager, CallbackManager, Callbacks
@@ -11,6 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict
 
+from langmem_rolling._internal import telemetry
 from langmem_rolling._internal.cache import cached_property
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Call, Flow, arun, call, run
@@ -58,27 +59,47 @@ Compiled = CompiledStateGraph[State, None, Input, Output]
 Node = Callable[[State, Core], Flow[State]]
 
 
+def _traced(node: Node) -> Node:
+    @wraps(node)
+    def in_span(state: State, core: Core) -> Flow[State]:
+        # In the memory's own graph, the call belongs to the graph around it.
+        turn = state.get("turn") or _turn_of(core, state, _outer_config())
+        # A resumed run may name no user, and acts for its thread's.
+        user_id = turn.caller.user_id or ("opened" in state and state["opened"].thread.user_id)
+        flow = node({**state, "turn": turn}, core)
+        return telemetry.traced(node.__name__, user_id or None, turn.caller.thread_id, flow)
+
+    return in_span
+
+
+@_traced
 def archive(state: State, core: Core) -> Flow[State]:
     """Store what is new, before anything can be left out of a window."""
-    # In the memory's own graph, the call belongs to the graph around it.
-    turn = state.get("turn") or _turn_of(core, state, _outer_config())
-    return {"turn": turn, "opened": (yield from windows.open_window(core, turn))}
+    return {"turn": state["turn"], "opened": (yield from windows.open_window(core, state["turn"]))}
 
 
+@_traced
 def check_tokens(state: State, core: Core) -> Flow[State]:
     """Decide whether the window needs compressing."""
     yield from ()
     return {"over": windows.needs_compaction(state["turn"], state["opened"])}
 
 
+@_traced
 def summarize_and_trim(state: State, core: Core) -> Flow[State]:
     """Put a summary in the place of old messages."""
     return {"opened": (yield from compaction.compact(core, state["turn"], state["opened"]))}
 
 
+@_traced
 def retrieve(state: State, core: Core) -> Flow[State]:
     """Bring back from the archive what the question needs."""
-    return {"window": (yield from windows.finish_window(core, state["turn"], state["opened"]))}
+    window = yield from windows.finish_window(core, state["turn"], state["opened"])
+    if state["turn"].purpose == "model call":
+        telemetry.window_tokens.record(window.tokens)
+        telemetry.recalled.record(len(window.recalled))
+        telemetry.cuts.add(int(window.draft.tokens > window.draft.budget.limit))
+    return {"window": window}
 
 
 _NODES: dict[str, Node] = {

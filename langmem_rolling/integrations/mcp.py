@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
@@ -43,6 +43,9 @@ class MemoryServer(MCPServer[Any]):
         super().__init__(_NAME, instructions=_INSTRUCTIONS, version=version(_NAME), log_level=None)
         self._user_id = check_id("user_id", user_id)
         self._offered = {t.name: t for t in make_tools(core) if t.name in _READING or not read_only}
+        for tool in self._offered.values():
+            # A client is told of a failure by `isError`.
+            tool.handle_tool_error = False
 
     async def list_tools(self) -> list[Tool]:
         return list(map(_described, self._offered.values()))
@@ -57,7 +60,7 @@ class MemoryServer(MCPServer[Any]):
             raise ToolError(f"{name} has no {unknown[0]!r:.80}. It takes {', '.join(tool.args)}.")
         try:
             result = await tool.ainvoke(arguments, {"configurable": {"user_id": self._user_id}})
-        except (ValidationError, RollingMemoryError) as error:
+        except (ToolException, ValidationError, RollingMemoryError) as error:
             raise ToolError(encodable(str(error))) from error
         blocks = [{"text": result}] if isinstance(result, str) else result
         return CallToolResult(content=list(map(_content, blocks)))

@@ -3,7 +3,8 @@
 import base64
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -13,13 +14,19 @@ from uuid import UUID
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, messages_from_dict
-from ormsgpack import packb, unpackb
+from ormsgpack import MsgpackEncodeError, packb, unpackb
 from pydantic import BaseModel
 
 from langmem_rolling.errors import InvalidInputError
 
 MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_DEPTH = 256
+"""No less than a checkpoint can hold, and within Python's stack for any later window."""
 
+_TOO_DEEP = (
+    "A message holds data that is circular or nested too deeply to store (about 250 levels). "
+    "Flatten it, or pass it as text."
+)
 _EMPTY_BY_DEFAULT = ("additional_kwargs", "response_metadata", "tool_calls", "invalid_tool_calls")
 _SPOKEN: dict[str, type[BaseMessage]] = {"human": HumanMessage, "ai": AIMessage}
 _set = object.__setattr__
@@ -45,15 +52,25 @@ def dump_message(message: BaseMessage) -> bytes:
     """Return the message as JSON in UTF-8, in which lone surrogates are let through."""
     if isinstance(message.content, str):
         _check_size(len(message.content))
-    try:
-        text = json.dumps(message_to_json(message), ensure_ascii=False, separators=(",", ":"))
-    except RecursionError:
-        raise InvalidInputError(
-            "A message holds data that is circular or nested too deeply to store. Flatten it."
-        ) from None
+    with refusing_deep_data():
+        fields = message_to_json(message)
+        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    if text.count("{") + text.count("[") > MAX_DEPTH and _depth(fields) > MAX_DEPTH:
+        raise InvalidInputError(_TOO_DEEP)
     body = text.encode("utf-8", "surrogatepass")
     _check_size(len(body))
     return body
+
+
+@contextmanager
+def refusing_deep_data() -> Iterator[None]:
+    """Explain why Python or the serialiser gave up on a message's data."""
+    try:
+        yield
+    except (RecursionError, MsgpackEncodeError) as error:
+        if "recursion" not in str(error).lower():
+            raise
+        raise InvalidInputError(_TOO_DEEP) from None
 
 
 def load_message(body: bytes) -> BaseMessage:
@@ -100,6 +117,14 @@ def _check_size(size: int) -> None:
             f"A message of {size / 2**20:,.1f} MB passes the limit of {MAX_MESSAGE_BYTES >> 20} MB."
             " Split it, or keep the data elsewhere and send a link to it."
         )
+
+
+def _depth(data: Any) -> int:
+    depth, level = 0, [data]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
+    return depth
 
 
 def _tagged(value: Any) -> Any:

@@ -5,6 +5,7 @@ from hashlib import blake2b
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.cache import Cache
+from langmem_rolling.messages.codec import refusing_deep_data
 from langmem_rolling.messages.text import declared_role, listed_calls, to_json
 
 _LONG = 4_000
@@ -32,7 +33,7 @@ def hash_message(message: BaseMessage) -> int:
     ending = ""
     if role == "assistant":
         for call in listed_calls(message):
-            ending += "\0" + to_json([call["id"], call["name"], _sorted(call["args"])])
+            ending += "\0" + _sorted_json([call["id"], call["name"], call["args"]])
     elif role == "tool":
         ending = f"\0{getattr(message, 'tool_call_id', '')}"
     digest = _hash_parts(f"{role}\0", said, ending)
@@ -65,7 +66,12 @@ def _block(block: str | dict[str, object]) -> str:
     kind = str(block.get("type"))
     if kind in _UNHASHED:
         return ""
-    return str(block.get("text")) if kind == "text" else to_json(_sorted(block))
+    return str(block.get("text")) if kind == "text" else _sorted_json(block)
+
+
+def _sorted_json(value: object) -> str:
+    with refusing_deep_data():
+        return to_json(_sorted(value))
 
 
 def _sorted(value: object) -> object:

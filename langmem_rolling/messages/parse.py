@@ -93,7 +93,14 @@ def _may_be_of_a_response(item: object) -> bool:
 def _explained(item: object) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, NotImplementedError) as error:
+    except (
+        RecursionError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        NotImplementedError,
+    ) as error:
         cause = str(error).partition("\n")[0][:200]
         cause = f"it has no {cause}" if isinstance(error, KeyError) else cause
         raise InvalidInputError(

@@ -37,9 +37,14 @@ def pack_time(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
+_EARLIEST = pack_time(datetime(1, 1, 3, tzinfo=UTC))
+_LATEST = pack_time(datetime(9999, 12, 29, tzinfo=UTC))
+
+
 def unpack_time(stored: int, utc_offset: int = 0) -> datetime:
     """Return the moment in the zone that is `utc_offset` seconds ahead of UTC."""
-    moment = _EPOCH + timedelta(0, 0, stored)
+    # Other programs write the year 1 for no date, which has no day in the zones behind UTC.
+    moment = _EPOCH + timedelta(0, 0, min(max(stored, _EARLIEST), _LATEST))
     return moment.astimezone(timezone(timedelta(seconds=utc_offset))) if utc_offset else moment
 
 

@@ -137,8 +137,9 @@ class PostgresSession:
             if connection.pgconn.pipeline_status:
                 # It was interrupted, or lost, in the middle of a round trip.
                 connection.close()
-            with suppress(psycopg.Error):
-                connection.rollback()
+            elif connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                with suppress(psycopg.Error):
+                    connection.rollback()
         finally:
             self._pool.give_back(connection)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from dataclasses import replace
+from datetime import MAXYEAR, MINYEAR, datetime
+from itertools import chain
 
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.core import Core
-from langmem_rolling._internal.flow import Flow
+from langmem_rolling._internal.flow import Flow, pause
 from langmem_rolling.archive import incognito as marks
 from langmem_rolling.archive import writing
 from langmem_rolling.archive.placing import Listing, Origin, place
@@ -15,12 +17,15 @@ from langmem_rolling.erasure import quotes
 from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.identity import ownership
 from langmem_rolling.identity.callers import Caller
+from langmem_rolling.messages.codec import dump_message
 from langmem_rolling.storage import facts
-from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.protocol import LOCK_RETRY_SECONDS, Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.thread.conversation import is_task
 from langmem_rolling.thread.turn import Turn
 from langmem_rolling.window import references
+
+_BATCH = 500
 
 
 def add(
@@ -32,16 +37,45 @@ def add(
         raise InvalidInputError(
             f"created_at must be an aware datetime, such as datetime.now(UTC), not {moment!r}."
         )
-    turn = Turn(caller, Listing.of(messages), writing.ADDITION)
+    if not MINYEAR < moment.year < MAXYEAR:
+        raise InvalidInputError(
+            f"created_at is in the year {moment.year}, which stands for no date. Leave it out."
+        )
     if caller.mode != "on":
         marks.mark(caller.thread_id, messages)
         return
-    core.incognito.release_request(caller.thread_id, turn.listing)
-    with core.database.write() as session:
-        stored = store(core, session, turn, moment)
-    yield from quotes.erase_late(core, turn.listing, stored)
+    listing = Listing.of(messages)
+    core.incognito.release_request(caller.thread_id, listing)
+    first, *rest = _batches(_without_incognito(core, caller, listing, writing.ADDITION))
+    for item in chain.from_iterable(batch.items for batch in rest):
+        # A message that can't be stored is refused before any other is.
+        dump_message(item.message)
+    stored = yield from _append(core, caller, first, moment)
+    caller = replace(caller, thread_at_start=stored.thread)
+    for batch in rest:
+        yield from pause(2 * LOCK_RETRY_SECONDS)
+        stored = yield from _append(core, caller, batch, moment)
+        if ownership.was_erased_since(caller.thread_at_start, stored.thread):
+            return
     core.recall.reinforce(stored.thread, stored.added)
     yield from embed(core, stored.thread.scope)
+
+
+def _batches(listing: Listing) -> list[Listing]:
+    """Split a long list, so that no writer waits long. A tool's result stays with its call."""
+    batches = [Listing(listing.prompt, [])]
+    for item in listing.items:
+        if len(batches[-1].items) >= _BATCH and item.role != "tool":
+            batches.append(Listing([], []))
+        batches[-1].items.append(item)
+    return batches
+
+
+def _append(core: Core, caller: Caller, batch: Listing, now: datetime) -> Flow[writing.Stored]:
+    with core.database.write() as session:
+        stored = store(core, session, Turn(caller, batch, writing.ADDITION), now)
+    yield from quotes.erase_late(core, batch, stored)
+    return stored
 
 
 def archive(core: Core, turn: Turn) -> Flow[list[BaseMessage]]:
@@ -58,8 +92,7 @@ def archive(core: Core, turn: Turn) -> Flow[list[BaseMessage]]:
 
 def store(core: Core, session: Session, turn: Turn, now: datetime) -> writing.Stored:
     """Store what is new in a turn's list, within the caller's transaction."""
-    hidden = core.incognito.turns(turn.caller.thread_id, turn.listing, turn.origin)
-    listing = marks.without(turn.listing, hidden)
+    listing = _without_incognito(core, turn.caller, turn.listing, turn.origin)
     stored = _admit(core, session, turn.caller, listing, turn.origin, now)
     references.keep(core, session, listing, stored)
     if turn.on_stored:
@@ -73,6 +106,10 @@ def embed(core: Core, scope: int) -> Flow[None]:
         core.background.start(("embed", scope), lambda: core.recall.catch_up(scope))
     else:
         yield from core.recall.catch_up(scope)
+
+
+def _without_incognito(core: Core, caller: Caller, listing: Listing, origin: Origin) -> Listing:
+    return marks.without(listing, core.incognito.turns(caller.thread_id, listing, origin))
 
 
 def _admit(

@@ -233,3 +233,22 @@ def test_a_failing_model_ends_a_piped_chat_and_loses_no_message(model):
 def test_a_model_that_does_not_load_creates_no_database(tmp_path):
     assert "Can't load the model" in command("chat", "-m", "nonsense", code=1).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_prune_erases_what_is_old_and_succeeds_when_nothing_is():
+    fill()
+    with RollingMemory() as memory:
+        memory.add("Said today.", thread_id="new", user_id="ming")
+    old = ["prune", "--older-than", 30]
+    assert "--yes" in command(*old, code=2).stderr
+    assert "--older-than" in command("prune", "--yes", code=2).stderr
+    assert "--half-life" in command("prune", "--weaker-than", 0.5, "--yes", code=2).stderr
+    assert "3 messages" in command(*old, "--dry-run").stdout
+    faded = ["prune", "--weaker-than", 0.01, "--dry-run", "--half-life"]
+    assert "3 messages" in command(*faded, 7).stdout
+    assert command(*faded, 365_000).stdout == "There is nothing to erase.\n"
+    assert "2 messages" in command(*old, "--user", "ming", "--yes").stdout
+    assert "1 message" in command(*old, "--yes").stdout
+    assert command(*old, "--yes").stdout == "There is nothing to erase.\n"
+    assert [thread["id"] for thread in listed("threads")] == ["new"]
+    assert len(listed("facts", "--user", "ming")) == 1

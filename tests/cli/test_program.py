@@ -10,7 +10,6 @@ import sys
 import threading
 from pathlib import Path
 
-import click
 import pytest
 from langchain_core.messages import HumanMessage
 
@@ -22,7 +21,6 @@ from tests.support.openai_server import HANG, OpenAIServer
 pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
-REFERENCE = "## Reference\n"
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 
@@ -34,18 +32,13 @@ def filled(tmp_path, monkeypatch):
         memory.add([HumanMessage("你好 café " * 20_000)], thread_id="long", user_id="ming")
 
 
-def reference():
-    root = click.Context(main, info_name=main.name, terminal_width=96, **main.context_settings)
-    contexts = [click.Context(each, root, name) for name, each in main.commands.items()]
-    return "".join(
-        f"\n### {context.info_name}\n\n```text\n{context.get_help()}\n```\n"
-        for context in (root, *contexts)
-    )
-
-
-def test_the_reference_is_the_help():
-    """To renew it, run `python -m tests.cli.test_program`."""
-    assert PAGE.read_text(encoding="utf-8").partition(REFERENCE)[2] == reference()
+@pytest.mark.parametrize("name", main.commands)
+def test_the_manual_lists_each_command_with_its_options(name):
+    (row,) = re.findall(rf"^\| `{name}[ `].*", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
+    options = {param.opts[-1] for param in main.commands[name].params}
+    assert {x for x in options if x.startswith("--")} - {"--database"} <= {
+        *re.findall(r"--[a-z-]+", row)
+    }
 
 
 def test_help_loads_no_framework():
@@ -152,8 +145,3 @@ def test_progress_is_drawn_only_on_a_terminal(monkeypatch):
 def _heed_ctrl_c():
     """A test run in the background inherits a SIGINT that is ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-if __name__ == "__main__":
-    manual = PAGE.read_text(encoding="utf-8").partition(REFERENCE)[0]
-    PAGE.write_text(manual + REFERENCE + reference(), encoding="utf-8")

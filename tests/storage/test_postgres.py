@@ -1,17 +1,20 @@
 """What is particular to PostgreSQL: URLs, passwords, roles and a shared database."""
 
 import logging
+import os
 import socket
 import sys
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
 from langmem_rolling import RollingMemory
 from langmem_rolling.errors import InvalidInputError, MissingExtraError, StorageError
-from langmem_rolling.storage import threads
+from langmem_rolling.storage import migrate, threads
 from langmem_rolling.storage.connect import connect
 from tests.support.postgres import run_sql, scratch_database, with_options
 from tests.support.postgres_server import PASSWORD
@@ -217,3 +220,47 @@ def test_the_tables_can_be_partitioned_by_user(postgres_url):
         memory.add("I like coffee.", thread_id="b", user_id="lin")
         assert [hit.thread_id for hit in memory.search("coffee", user_id="lin")] == ["b"]
     assert run_sql(postgres_url, "SELECT count(*) FROM memory_messages_rest") == [(1,)]
+
+
+@pytest.mark.parametrize("form", ["-csearch_path={}", "-c search_path={} -c work_mem=5MB"])
+def test_a_schema_is_chosen_without_the_startup_option_that_pgbouncer_refuses(
+    postgres_server, form
+):
+    with scratch_database(postgres_server) as url:
+        run_sql(url, 'CREATE SCHEMA "My memory"')
+        chosen = with_options(url, options=form.format(r'"My\ memory"'))
+        with RollingMemory(database=chosen) as memory:
+            Chat(memory, "checkpointer", "thread", "ming").turn()
+            assert memory.forget(user_id="ming").messages == 2
+        with closing(connect(chosen)) as database, database.read() as session:
+            started_with = dict(session.execute("SELECT name, reset_val FROM pg_settings"))
+        assert started_with["search_path"] == '"$user", public'
+        assert (started_with["work_mem"] == "5120") == ("work_mem" in form)
+        schemas = "SELECT DISTINCT schemaname FROM pg_tables WHERE tablename ~ '^(memory_|checkp)'"
+        assert run_sql(url, schemas) == [("My memory",)]
+
+
+def test_connections_that_the_server_ended_while_idle_fail_no_call(postgres_url):
+    others = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+        WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()"""
+    with RollingMemory(database=postgres_url) as memory:
+        memory.add("One.", thread_id="t")
+        assert (True,) in run_sql(postgres_url, others)
+        memory.add("Two.", thread_id="t")
+        assert [message.text for message in memory.history("t")] == ["One.", "Two."]
+
+
+def test_a_migration_waits_for_the_writes_under_way(postgres_url, monkeypatch):
+    waiting = (
+        "SELECT 1 FROM pg_locks WHERE relation = 'memory_migrations'::regclass AND NOT granted"
+    )
+    with closing(connect(postgres_url)) as old, ThreadPoolExecutor() as pool:
+        with old.write() as session:
+            threads.ensure_scope(session, "ming")
+            files = migrate._files() | {"9999_future": Path(os.devnull)}
+            monkeypatch.setattr(migrate, "_files", lambda: files)
+            newer = pool.submit(connect, postgres_url)
+            while not (run_sql(postgres_url, waiting) or newer.done()):
+                time.sleep(0.01)
+            assert not newer.done()
+        newer.result().close()

@@ -6,9 +6,11 @@ from contextlib import closing
 
 import pytest
 
+from langmem_rolling import RollingMemory
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.connect import connect
+from tests.support.workers import Chat
 
 
 @pytest.fixture
@@ -106,3 +108,23 @@ def test_a_newer_schema_is_refused(database):
         session.execute("INSERT INTO memory_migrations (name) VALUES ('9999_future')")
     with pytest.raises(StorageError, match=r"newer schema.*9999_future.*Upgrade"):
         connect(database)
+
+
+def test_a_worker_whose_database_was_migrated_under_it_writes_and_erases_nothing(database, opened):
+    with RollingMemory(database=database) as memory:
+        chat = Chat(memory, "checkpointer", "t", "ming")
+        said = chat.turn()
+        with opened.write() as session:
+            session.execute("INSERT INTO memory_migrations (name) VALUES ('9999_future')")
+        for write in (
+            chat.turn,
+            lambda: memory.forget(user_id="ming"),
+            lambda: memory.remember("Likes tea", user_id="ming"),
+            lambda: memory.store().put(("notes",), "key", {}),
+        ):
+            with pytest.raises(StorageError, match=r"migrated the database.*Upgrade"):
+                write()
+        assert [message.text for message in memory.history("t")] == said
+    with pytest.raises(StorageError, match="migrated"), opened.write() as session:
+        session.execute("DELETE FROM memory_scopes")
+    assert users(opened) == ["ming"]

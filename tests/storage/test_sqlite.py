@@ -94,3 +94,43 @@ def test_too_old_a_sqlite_is_named_before_any_file_is_made(tmp_path, monkeypatch
     with pytest.raises(StorageError, match=r"needs SQLite 3\.35 or later, .* has 3\.34\.1"):
         connect(tmp_path / "memory.db")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_new_file_is_its_owners_alone_and_an_old_one_keeps_its_mode(tmp_path):
+    def modes():
+        with closing(connect(tmp_path / "memory.db")):
+            return [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()]
+
+    assert modes() == [0o600] * 3
+    (tmp_path / "memory.db").chmod(0o640)
+    assert modes() == [0o640] * 3
+
+
+def test_the_log_is_checkpointed_only_while_no_other_writer_can_start(tmp_path, monkeypatch):
+    path, plain_connect, could_write, sizes = tmp_path / "memory.db", sqlite3.connect, [], []
+
+    def try_to_write(sql):
+        if "wal_checkpoint" in sql:
+            with closing(plain_connect(path, timeout=0)) as other:
+                try:
+                    could_write.append(bool(other.execute("BEGIN IMMEDIATE")))
+                except sqlite3.OperationalError:
+                    could_write.append(False)
+
+    def traced(*args, **options):
+        connection = plain_connect(*args, **options)
+        connection.set_trace_callback(try_to_write)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with closing(connect(path)) as database:
+        for number in range(30):
+            with database.write(flush=False) as session:
+                assert session.execute("PRAGMA wal_autocheckpoint") == [(0,)]
+                session.execute(f"CREATE TABLE big_{number} AS SELECT zeroblob(1000000)")
+            sizes.append(os.path.getsize(f"{path}-wal"))
+        database.scrub()
+        assert os.path.getsize(f"{path}-wal") < 5_000
+    assert could_write == [False] * 7
+    assert max(sizes) < 5.5e6

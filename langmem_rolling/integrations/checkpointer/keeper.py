@@ -20,6 +20,7 @@ from langmem_rolling.identity.ownership import find_thread, was_erased_since
 from langmem_rolling.integrations.checkpointer.views import StateReader, View
 from langmem_rolling.messages.providers.limits import MOST_BYTES
 from langmem_rolling.storage import threads
+from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.thread.storing import archive
 from langmem_rolling.thread.turn import Turn, limit_for
@@ -27,6 +28,14 @@ from langmem_rolling.window.attachments import bytes_in
 from langmem_rolling.window.draft import COMPRESS_AT, Frame, Purpose
 
 T = TypeVar("T")
+
+
+def own_thread(session: Session, caller: Caller) -> Thread | None:
+    """Return the caller's thread, unless it has yet to be made theirs."""
+    thread = threads.find(session, caller.thread_id or "")
+    if thread is None or caller.user_id not in (None, thread.user_id):
+        return None
+    return None if thread.epoch and ownership.is_erased(session, thread) else thread
 
 
 class Keeper:
@@ -89,14 +98,11 @@ class Keeper:
 
     def take(self, caller: Caller) -> Thread:
         """Make a thread the caller's, before its state holds anything of theirs."""
-        name, user_id = caller.thread_id or "", caller.user_id
         with self.core.database.read() as session:
-            thread = threads.find(session, name)
-            is_free = thread and thread.epoch and ownership.is_erased(session, thread)
-            if thread and user_id in (None, thread.user_id) and not is_free:
+            if thread := own_thread(session, caller):
                 return thread
         with self.core.database.write() as session:
-            thread = ownership.open_thread(session, name, user_id)
+            thread = ownership.open_thread(session, caller.thread_id or "", caller.user_id)
             return (
                 ownership.reopen(session, thread)
                 if ownership.is_erased(session, thread)

@@ -28,7 +28,7 @@ from xxhash import xxh3_64_intdigest
 
 from langmem_rolling._internal.langgraph_internals import private
 from langmem_rolling.integrations.checkpointer import blobs
-from langmem_rolling.messages.codec import restore
+from langmem_rolling.messages.codec import refusing_deep_data, restore
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.columns import among, as_table, pack_text
@@ -180,7 +180,8 @@ class Packer:
 
     def pack(self, value: Any) -> Any:
         """Return a value to hand to LangGraph's saver. `store` stores the messages in it."""
-        return _mapped(value, self._packed)
+        with refusing_deep_data():
+            return _mapped(value, self._packed)
 
     def store(self) -> None:
         """Store those parts of the packed values that the thread lacks."""

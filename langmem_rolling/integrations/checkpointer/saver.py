@@ -43,8 +43,12 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._database.read() as session:
-            found = _step_saver(session, self.serde).get_tuple(_address(config))
-            return found and self._unpacked(session, found)
+            return self.read(session, config)
+
+    def read(self, session: Session, config: RunnableConfig) -> CheckpointTuple | None:
+        """Do `get_tuple` within the caller's transaction."""
+        found = _step_saver(session, self.serde).get_tuple(_address(config))
+        return found and self._unpacked(session, found)
 
     def list(
         self,
@@ -64,10 +68,7 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             )
             addresses = [found.config for found in listed]
         for address in addresses:
-            with self._database.read() as session:
-                found = official_saver(session, self.serde).get_tuple(address)
-                found = found and self._unpacked(session, found)
-            if found:
+            if found := self.get_tuple(address):
                 yield found
 
     def put(
@@ -87,6 +88,8 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             packed["channel_values"] = {
                 channel: packer.pack(self._as_list(session, config, channel, value))
                 for channel, value in checkpoint["channel_values"].items()
+                # PostgreSQL's saver stores a list only with its new version.
+                if channel in new_versions or session.dialect == "sqlite" or type(value) is not list
             }
             packer.store()
             saver = _step_saver(session, self.serde)

@@ -31,7 +31,7 @@ from langmem_rolling.identity.callers import (
 )
 from langmem_rolling.identity.ownership import was_erased_since
 from langmem_rolling.integrations.checkpointer import incognito, rewinding, rollback, state, voiding
-from langmem_rolling.integrations.checkpointer.keeper import Keeper
+from langmem_rolling.integrations.checkpointer.keeper import Keeper, own_thread
 from langmem_rolling.integrations.checkpointer.run import RESENT, Run
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, newest, store
@@ -62,23 +62,18 @@ class Turns:
 
     def load(self, saver: Saver, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
         """Return a checkpoint as the graph is to see it. Only a run may cause any work."""
-        found: CheckpointTuple | None = yield from ask(saver, "get_tuple", config)
         namespace = config["configurable"].get("checkpoint_ns")
-        is_start = runtime_of(config) and not namespace
-        if found and not is_start and self._is_void(saver, found):
+        if runtime_of(config) and not namespace:
+            return (yield from self._start_run(saver, config))
+        found: CheckpointTuple | None = yield from ask(saver, "get_tuple", config)
+        if found and self._is_void(saver, found):
             found = None
         # A subgraph keeps its state from call to call only if its namespace names no task.
         if namespace and not (found and self._keeper.trim and ":" not in namespace):
             return found and _without_marks(found)
         caller = _caller(self._core, config)
         with _sparing_the_turn(caller):
-            if is_start:
-                thread = self._keeper.take(caller)
-                found = None if found and voiding.is_void(found, thread) else found
-                found = yield from self._starter.start_run(saver, config, caller, found, thread)
-                run = config["configurable"][RUN_KEY]
-                run.head_before = rollback.head_before(self._core, run, thread)
-            elif found and state.is_between_turns(found):
+            if found and state.is_between_turns(found):
                 items, messages = yield from state.read(saver, found)
                 look = (
                     partial(StateReader.shared, frame=self._keeper.frame)
@@ -91,6 +86,21 @@ class Turns:
                 found = state.showing(found, view.messages, messages, items) if view else found
             else:
                 self._keeper.read(caller, [], StateReader.unchanged)
+        return found and _without_marks(found)
+
+    def _start_run(self, saver: Saver, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
+        caller, thread = _caller(self._core, config), None
+        if isinstance(saver, DatabaseSaver):
+            with self._core.database.read() as session:
+                found, thread = saver.read(session, config), own_thread(session, caller)
+        else:
+            found = yield from ask(saver, "get_tuple", config)
+        with _sparing_the_turn(caller):
+            thread = thread or self._keeper.take(caller)
+            found = None if found and voiding.is_void(found, thread) else found
+            found = yield from self._starter.start_run(saver, config, caller, found, thread)
+            run = config["configurable"][RUN_KEY]
+            run.head_before = rollback.head_before(self._core, run, thread)
         return found and _without_marks(found)
 
     def latest(self, saver: Saver, config: RunnableConfig | None) -> Flow[CheckpointTuple | None]:

@@ -7,11 +7,13 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
+from langmem_rolling._internal import telemetry
 from langmem_rolling._internal.flow import Call
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers.limits import unwrapped
@@ -52,8 +54,8 @@ def ask(
     config: RunnableConfig = {
         "run_name": f"langmem_rolling.{purpose}",
         "tags": [TAG_NOSTREAM, TAG_HIDDEN, "langmem_rolling"],
+        "metadata": {**ensure_config()["metadata"], **telemetry.attribution()},
     }
-
     if configurable:
         config["configurable"] = dict(configurable)
 
@@ -61,14 +63,21 @@ def ask(
         if isinstance(model, RunnableLambda) and not hasattr(model, "func"):
             # It is async only. A call with a time limit has a thread of its own, with no loop.
             return asyncio.run(asyncio.wait_for(ainvoke(), timeout))
-        with _out_of_streams():
-            return model.invoke(prompt, config)
+        with _out_of_streams(), telemetry.timed_call(purpose):
+            return _counted(model.invoke(prompt, config), purpose)
 
     async def ainvoke() -> Any:
-        with _out_of_streams():
-            return await model.ainvoke(prompt, config)
+        with _out_of_streams(), telemetry.timed_call(purpose):
+            return _counted(await model.ainvoke(prompt, config), purpose)
 
     return Call(invoke, ainvoke if _is_async(model) else None, timeout)
+
+
+def _counted(answer: Any, purpose: str) -> Any:
+    if isinstance(answer, AIMessage) and (usage := answer.usage_metadata):
+        for kind, tokens in (("input", usage["input_tokens"]), ("output", usage["output_tokens"])):
+            telemetry.model_tokens.add(tokens, {"purpose": purpose, "type": kind})
+    return answer
 
 
 @contextmanager
