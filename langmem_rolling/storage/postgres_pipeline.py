@@ -89,4 +89,4 @@ class Connection(psycopg.Connection[Any]):
 @lru_cache(_MOST_PREPARED)
 def _numbered(sql: str) -> bytes:
     numbers = count(1)
-    return re.sub(r"\?|%s", lambda _: f"${next(numbers)}", sql).encode()
+    return re.sub("%s" if "%s" in sql else r"\?", lambda _: f"${next(numbers)}", sql).encode()

@@ -168,7 +168,9 @@ class SqliteDatabase:
         writer.execute(_BEGIN_WRITE)
 
     def _log_bytes(self) -> int:
-        return 0 if self.path == IN_MEMORY else os.path.getsize(self._log)
+        with suppress(FileNotFoundError):
+            return 0 if self.path == IN_MEMORY else os.path.getsize(self._log)
+        return 0
 
     def close(self) -> None:
         with self._writing:

@@ -250,5 +250,5 @@ def test_prune_erases_what_is_old_and_succeeds_when_nothing_is():
     assert "2 messages" in command(*old, "--user", "ming", "--yes").stdout
     assert "1 message" in command(*old, "--yes").stdout
     assert command(*old, "--yes").stdout == "There is nothing to erase.\n"
-    assert [thread["id"] for thread in listed("threads")] == ["new"]
+    assert [thread["thread_id"] for thread in listed("threads")] == ["new"]
     assert len(listed("facts", "--user", "ming")) == 1

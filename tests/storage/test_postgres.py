@@ -165,6 +165,7 @@ def test_writers_of_different_users_do_not_wait_for_each_other(postgres_url):
     database = connect(postgres_url)
     with closing(database), ThreadPoolExecutor() as pool, database.write() as session:
         session.lock(1)
+        session.execute("SELECT 1")
         assert pool.submit(write_other).result(timeout=30) == 1
 
 

@@ -68,7 +68,7 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             )
             addresses = [found.config for found in listed]
         for address in addresses:
-            if found := self.get_tuple(address):
+            if found := self.get_tuple(_named(address)):
                 yield found
 
     def put(
