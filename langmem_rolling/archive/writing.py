@@ -104,14 +104,13 @@ def _insert(
 def _grow(
     session: Session, thread: Thread, new: Sequence[Item], now: datetime, listed: bool = False
 ) -> tuple[Thread, list[Record]]:
-    added = []
-    for item in new:
-        added.append(record := _insert(session, thread, item, now))
-        last_listed = record.id if listed else thread.listed
-        thread = replace(thread, head=record.id, length=thread.length + 1, listed=last_listed)
-    if added:
-        index.add(session, added)
-        threads.save(session, thread)
+    if not new:
+        return thread, []
+    added = stored.append(session, thread, new, now)
+    head, length = added[-1].id, thread.length + len(added)
+    thread = replace(thread, head=head, length=length, listed=head if listed else thread.listed)
+    index.add(session, added)
+    threads.save(session, thread)
     return thread, added
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.codec import dump_message, load_message
-from langmem_rolling.messages.identity import digest_of, id_hash, is_pinned, unmarked
+from langmem_rolling.messages.identity import Item, digest_of, id_hash, is_pinned, unmarked
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.storage.columns import among, pack_text, pack_time, unpack_text, unpack_time
 from langmem_rolling.storage.protocol import Session
@@ -63,6 +63,11 @@ def parse_ref(ref: str, prefix: str = REF_PREFIX) -> int | None:
 _LINK = "id, parent, position, id_hash, digest, active, erased, pinned, role"
 _RECORD = "id, scope, thread, position, digest, created_at, utc_offset, body"
 _ON_BRANCH = "scope = ? AND thread = ? AND active = 1"
+_INSERT = """INSERT INTO memory_messages (
+        scope, thread, position, active, created_at, utc_offset, mentioned_at,
+        digest, id_hash, pinned, role, speaker, body, parent)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,"""
+"""All but the value of `parent`."""
 
 
 def insert(
@@ -74,18 +79,34 @@ def insert(
     digest: int | None = None,
 ) -> Record:
     """Store a message as the child of `thread.head`. The caller moves the head."""
-    moment = pack_time(created_at)
-    offset = (created_at.utcoffset() or timedelta(0)) // timedelta(seconds=1)
     digest = digest_of(message) if digest is None else digest
-    place = [thread.scope, thread.id, thread.head, thread.length, active]
-    ((key,),) = session.execute(
-        """INSERT INTO memory_messages (
-               scope, thread, parent, position, active, created_at, utc_offset, mentioned_at,
-               digest, id_hash, pinned, role, speaker, body)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
-        [*place, moment, offset, moment, digest, *_columns(message)],
-    )
+    row = _row(thread, thread.length, active, message, created_at, digest)
+    ((key,),) = session.execute(f"{_INSERT} ?) RETURNING id", [*row, thread.head])
     return Record(key, thread.scope, thread.id, thread.length, digest, created_at, message)
+
+
+def append(session: Session, thread: Thread, new: Sequence[Item], now: datetime) -> list[Record]:
+    """Store messages at the end of the current branch. The caller moves the head."""
+    first, *rest = (
+        Record(0, thread.scope, thread.id, at, item.digest, item.created_at or now, item.message)
+        for at, item in enumerate(new, thread.length)
+    )
+    head = insert(session, thread, first.message, first.created_at, CURRENT, first.digest)
+    if not rest:
+        return [head]
+    # Each finds its parent itself, so that none waits for an answer from the server.
+    session.execute_many(
+        f"{_INSERT} (SELECT id FROM memory_messages WHERE {_ON_BRANCH} AND position = ?))",
+        (
+            [
+                *_row(thread, one.position, CURRENT, one.message, one.created_at, one.digest),
+                *(thread.scope, thread.id, one.position - 1),
+            ]
+            for one in rest
+        ),
+    )
+    stored = links(session, thread, thread.length + 1, thread.length + len(new))
+    return [head, *(one._replace(id=link.id) for one, link in zip(rest, stored, strict=True))]
 
 
 def overwrite(session: Session, record: Record, message: BaseMessage) -> Record:
@@ -269,6 +290,14 @@ def _count_erased(session: Session, scope: int, changed: Iterable[int]) -> None:
             WHERE id IN (SELECT thread FROM memory_messages WHERE scope = ? AND {chosen})""",
         [scope, keys],
     )
+
+
+def _row(
+    thread: Thread, position: int, active: int, message: BaseMessage, at: datetime, digest: int
+) -> list[object]:
+    moment, offset = pack_time(at), (at.utcoffset() or timedelta(0)) // timedelta(seconds=1)
+    place = [thread.scope, thread.id, position, active]
+    return [*place, moment, offset, moment, digest, *_columns(message)]
 
 
 def _columns(message: BaseMessage) -> list[object]:
