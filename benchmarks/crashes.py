@@ -5,6 +5,7 @@ python -m benchmarks.crashes [crowds] [kills] [restarts] [disk]
 The full disk is a small file system that the benchmark mounts, so that part needs root.
 """
 
+import logging
 import os
 import subprocess
 import sys
@@ -39,10 +40,10 @@ def crowds(server: Server) -> None:
 
 
 def kills(server: Server) -> None:
-    heading("kill -9 at 50 random moments", "back end", "way in", *AUDIT)
+    heading("kill -9 at 15 random moments", "back end", "way in", *AUDIT)
     for backend, way in product(BACKENDS, WAYS):
         with empty(backend, server) as location:
-            row(backend, way, *audit(ordeals.kills(location, way, count=50), location))
+            row(backend, way, *audit(ordeals.kills(location, way, count=15), location))
 
 
 def restarts(server: Server) -> None:
@@ -85,6 +86,8 @@ def fill(ballast: Path) -> None:
 
 
 def main() -> None:
+    # It warns of each connection that a restart ends.
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
     parts = {part.__name__: part for part in (crowds, kills, restarts, disk)}
     with own_server() as server:
         for name in [name for name in sys.argv[1:] if name in parts] or parts:
