@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow, both, plain
+from langmem_rolling._internal.telemetry import traced
 from langmem_rolling.archive import browsing as browse
 from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.erasure import erase
@@ -345,7 +346,8 @@ class RollingMemory:
 
     def _compact(self, thread_id: str, *, user_id: str | None = None) -> Flow[None]:
         """Compress a thread's window now, as if it had just reached the limit."""
-        return compact_thread(self._core, Caller.named(thread_id, acting_user(self._core, user_id)))
+        caller = Caller.named(thread_id, acting_user(self._core, user_id))
+        return traced("compact", caller.user_id, thread_id, compact_thread(self._core, caller))
 
     def _history(self, thread_id: str, *, user_id: str | None = None) -> Flow[list[BaseMessage]]:
         """Return the thread's current branch, whole. Another's `user_id` is refused."""
@@ -453,7 +455,7 @@ class RollingMemory:
 
     def _learn(self, user_id: str) -> Flow[list[Fact]]:
         """Extract facts now from all that the user said and that wasn't read yet."""
-        return known_facts.learn(self._core, self._named(user_id))
+        return traced("learn", user_id, None, known_facts.learn(self._core, self._named(user_id)))
 
     def _forget(
         self,

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langgraph.prebuilt import ToolRuntime
 
 from langmem_rolling._internal.core import Core
@@ -68,9 +68,9 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         try:
             first, last = _midnight(now, since, 0), _midnight(now, until, 1)
         except (ValueError, OverflowError):
-            return "Give since and until as YYYY-MM-DD, or leave them out.", None
+            raise ToolException("Give since and until as YYYY-MM-DD, or leave them out.") from None
         if first and last and first > last:
-            return "since is after until. Swap them.", None
+            raise ToolException("since is after until. Swap them.")
         if not (query.strip() or first or last):
             last = now + timedelta(1)
         if not (caller.thread_id or caller.user_id):
@@ -114,12 +114,14 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         if (caller := running_caller(core.settings)).mode == "off":
             return _OFF, None
         if page < 1:
-            return "Pages are counted from 1.", None
+            raise ToolException("Pages are counted from 1.")
         found = browse.read_original(core, caller, ref, page, tokens * _BYTES_PER_TOKEN)
         if found is None:
-            return "Nothing has that address. Give one that you saw, such as archive:12.", None
+            raise ToolException(
+                "Nothing has that address. Give one that you saw, such as archive:12."
+            )
         if not (found.text or found.images):
-            return "There is no such page.", None
+            raise ToolException("There is no such page.")
         ending = "This is the last page." if found.is_last else f"There is more on page {page + 1}."
         text = f"{fence('recalled', found.text)}\n{ending}"
         return _showing(*quotes.marked(core, caller, text, found.quoted), found.images, runtime)
@@ -146,7 +148,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
                 return _no_such_fact(core, caller, "stored", near)
             stated = yield from facts.remember(core, text, user_id, old, source)
         except InvalidInputError as error:
-            return str(error), None
+            raise ToolException(str(error)) from error
         return quotes.marked(
             core, caller, f"Remembered as {stated.id}.", dict.fromkeys([stated.id, CALL])
         )
@@ -191,6 +193,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             *both(flow),
             prefix + flow.__name__,
             parse_docstring=True,
+            handle_tool_error=True,
             response_format="content_and_artifact",
         )
         for flow in cast(Any, (search_memory, read_memory, remember_fact, forget_fact))
@@ -227,7 +230,7 @@ def _midnight(now: datetime, day: str | None, days_after: int) -> datetime | Non
 
 def _no_such_fact(core: Core, caller: Caller, done: str, near: dict[str, str]) -> Result:
     if not near:
-        return f"Nothing was {done}. There is no such fact.", None
+        raise ToolException(f"Nothing was {done}. There is no such fact.")
     listed = "\n".join(f"{key}: {' '.join(text.split())}" for key, text in near.items())
     text = f"Nothing was {done}. No fact has that text. If you mean one of these, give its id:"
     return quotes.marked(core, caller, f"{text}\n{fence('facts', listed)}", dict.fromkeys(near))

@@ -37,24 +37,34 @@ def pack_time(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
+_EARLIEST = pack_time(datetime(1, 1, 3, tzinfo=UTC))
+_LATEST = pack_time(datetime(9999, 12, 29, tzinfo=UTC))
+
+
 def unpack_time(stored: int, utc_offset: int = 0) -> datetime:
     """Return the moment in the zone that is `utc_offset` seconds ahead of UTC."""
-    moment = _EPOCH + timedelta(0, 0, stored)
+    # Other programs write the year 1 for no date, which has no day in the zones behind UTC.
+    moment = _EPOCH + timedelta(0, 0, min(max(stored, _EARLIEST), _LATEST))
     return moment.astimezone(timezone(timedelta(seconds=utc_offset))) if utc_offset else moment
 
 
 def as_table(session: Session, numbers: Iterable[int]) -> tuple[str, object]:
     """Return a table whose column `value` holds any count of integers, and its parameter."""
     if session.dialect == "postgres":
-        return "unnest(?::bigint[]) AS numbers (value)", list(numbers)
+        return "unnest(?::bigint[]) AS numbers (value)", _array(numbers)
     return "json_each(?)", str(list(numbers))
 
 
 def among(session: Session, column: str, numbers: Iterable[int]) -> tuple[str, object]:
     """Return the condition that a column is one of any count of integers, and its parameter."""
     if session.dialect == "postgres":
-        return f"{column} = ANY(?::bigint[])", list(numbers)
+        return f"{column} = ANY(?::bigint[])", _array(numbers)
     return f"{column} IN (SELECT value FROM json_each(?))", str(list(numbers))
+
+
+def _array(numbers: Iterable[int]) -> str:
+    """psycopg takes several times as long to work out a list's type."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def place_of(thread: int, position: int) -> int:

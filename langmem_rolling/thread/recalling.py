@@ -40,6 +40,7 @@ T = TypeVar("T")
 # What joining two texts may add to their counts.
 _JOINT = 4
 _FACTS = 5
+_DIARY = "In an earlier conversation: "
 # Half of a large window would be dear, so the past takes no more than this many ordinary rooms.
 _PAST_ROOMS = 4.25
 
@@ -89,9 +90,12 @@ def with_recall(
     day, slot = request.created_at.astimezone(zone).date(), window.slots[window.request]
     today = "" if opens_with(slot.message, day) else today_mark(day)
     room -= (spent := count(today) + 1)
-    standing = {fact.id for fact in draft.facts[: len(window.notes.facts)]}
-    missing = [fact for fact in recalled.facts if fact.id not in standing][:_FACTS]
-    lines = [fact_line(fact.text, fact.valid_from, zone) for fact in missing]
+    standing = {fact.id for fact in window.notes.facts}
+    others = [
+        x for x in recalled.facts if x.id not in standing and not (x.diary_of and owner.chain)
+    ]
+    missing = others[:_FACTS]
+    lines = [fact_line(_DIARY * bool(x.diary_of) + x.line, x.valid_from, zone) for x in missing]
     facts = render_facts(lines, room // 3, count)
     taken = count(facts) + _JOINT if facts else 0
     counted_from = day if has("when", fold(ends(content_text(request.message)))) else None

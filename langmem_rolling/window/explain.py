@@ -105,7 +105,10 @@ def _hits(
     current = {key for scope in scopes for key in entries.digests(session, scope, records)}
     outdated = {key for scope in scopes for key in facts.outdated_sources(session, scope, records)}
     names = entries.thread_names(session, {record.thread for record in records.values()})
-    texts = {key: searchable_text(record.message) for key, record in records.items()}
+    texts = {
+        key: without_secrets(searchable_text(record.message), record.ref)
+        for key, record in records.items()
+    }
     found = {}
     for quoted in wanted:
         if record := records.get(quoted.message):
@@ -118,9 +121,7 @@ def _hits(
                     quoted.strength / 1_000,
                     names[record.thread],
                     record.created_at,
-                    "…" * (quoted.start > 0)
-                    + without_secrets(part, record.ref)
-                    + "…" * (quoted.stop < len(text)),
+                    "…" * (quoted.start > 0) + part + "…" * (quoted.stop < len(text)),
                     record.ref,
                     matched=quoted.reason < REASONS.index("neighbour"),
                     outdated=record.id in outdated,

@@ -12,6 +12,7 @@ from langmem_rolling.erasure.lineage import Walk, withhold_repeats
 from langmem_rolling.facts.standing import with_owner
 from langmem_rolling.identity import sharing
 from langmem_rolling.messages.identity import Item, id_hash
+from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import role_of
 from langmem_rolling.recall.index import searchable_text
 from langmem_rolling.storage import facts as stored_facts
@@ -133,7 +134,7 @@ def _locate(hit: Hit) -> ExcerptReference | None:
     """Return where a hit's excerpt stands in its message, if that is in the archive."""
     if (row := messages.parse_ref(hit.ref)) is None:
         return None
-    text, part = searchable_text(hit.message), hit.excerpt
+    text, part = without_secrets(searchable_text(hit.message), hit.ref), hit.excerpt
     if part not in text:
         part = part.removeprefix("…").removesuffix("…")
     # A vector store's excerpt may differ from the archive's text in its spacing.

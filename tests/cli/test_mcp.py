@@ -58,7 +58,12 @@ async def test_a_chatgpt_history_is_searched_over_stdio(tmp_path):
         found = await use(client, "search_memory", query="大门密码")
         assert "8821" in found and "2023-11-14" in found and "5150" not in found
         assert "8821" in await use(client, "read_memory", ref=re.search(r"archive:\d+", found)[0])
-        assert "Nothing has that address" in await use(client, "read_memory", ref=theirs)
+        assert "Nothing has that address" in await use(
+            client, "read_memory", ref=theirs, fails=True
+        )
+        assert "YYYY-MM-DD" in await use(client, "search_memory", since="soon", fails=True)
+        assert "Nothing was erased" in await use(client, "forget_fact", fact="None", fails=True)
+        await use(client, "remember_fact", fact="x" * 3000, fails=True)
         refusal = await use(client, "search_memory", query="密码", user_id="ann", fails=True)
         assert "has no 'user_id'" in refusal
         assert "page" in await use(client, "read_memory", ref=theirs, page="last", fails=True)

@@ -207,7 +207,9 @@ def moved(memory, tmp_path):
 
 def test_an_export_keeps_what_was_made_from_what(memory, tmp_path):
     memory.add([HumanMessage("My account ends in QX551.")], thread_id="a", user_id="ming")
-    answer(memory, "b", "Look it up.", calling("search_memory", "c", query="account"), "It is QX551.")
+    answer(
+        memory, "b", "Look it up.", calling("search_memory", "c", query="account"), "It is QX551."
+    )
     other = moved(memory, tmp_path)
     assert "QX551" in other.history("b")[2].text
     other.forget(thread_id="a")

@@ -43,8 +43,12 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._database.read() as session:
-            found = official_saver(session, self.serde).get_tuple(_address(config))
-            return found and self._unpacked(session, found)
+            return self.read(session, config)
+
+    def read(self, session: Session, config: RunnableConfig) -> CheckpointTuple | None:
+        """Do `get_tuple` within the caller's transaction."""
+        found = _step_saver(session, self.serde).get_tuple(_address(config))
+        return found and self._unpacked(session, found)
 
     def list(
         self,
@@ -64,10 +68,7 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             )
             addresses = [found.config for found in listed]
         for address in addresses:
-            with self._database.read() as session:
-                found = official_saver(session, self.serde).get_tuple(address)
-                found = found and self._unpacked(session, found)
-            if found:
+            if found := self.get_tuple(_named(address)):
                 yield found
 
     def put(
@@ -87,8 +88,11 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             packed["channel_values"] = {
                 channel: packer.pack(self._as_list(session, config, channel, value))
                 for channel, value in checkpoint["channel_values"].items()
+                # PostgreSQL's saver stores a list only with its new version.
+                if channel in new_versions or session.dialect == "sqlite" or type(value) is not list
             }
-            saver = official_saver(session, self.serde)
+            packer.store()
+            saver = _step_saver(session, self.serde)
             return _named(saver.put(_address(config), packed, metadata, new_versions))
 
     def put_writes(
@@ -104,7 +108,8 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
             if packer.has_erasures and voiding.is_run_void(session, config):
                 return
             packed = [(channel, packer.pack(value)) for channel, value in writes]
-            saver = official_saver(session, self.serde)
+            packer.store()
+            saver = _step_saver(session, self.serde)
             saver.put_writes(_address(config), packed, task_id, task_path)
 
     def get_delta_channel_history(
@@ -237,6 +242,15 @@ def official_saver(
     except ImportError as error:
         raise MissingExtraError("A checkpointer on PostgreSQL", "postgres") from error
     return PostgresSaver(connection, serde=serde)
+
+
+def _step_saver(session: Session, serde: SerializerProtocol) -> BaseCheckpointSaver[str]:
+    """Return the same saver for `get_tuple`, `put` and `put_writes`, at the least cost."""
+    if session.dialect == "sqlite":
+        return official_saver(session, serde)
+    from langmem_rolling.integrations.checkpointer.postgres_saver import SessionSaver
+
+    return SessionSaver(session, serde)
 
 
 def transfer(source: Session, target: Session) -> None:
