@@ -304,6 +304,10 @@ def _match(session: Session, thread: Thread, items: list[Item]) -> tuple[list[Li
         digests = {item.digest for at, item in enumerate(items) if at not in identified}
         links += stored.links_by(session, thread, "digest", digests) if len(items) > 1 else []
         matches = align(items, links, thread.head)
+    elif sure and (waiting := {x.digest for x in items[len(matches) : -1] if not x.id_hash}):
+        # What a refused user left in the state stands on no branch, and has no id to be found by.
+        found = stored.links_by(session, thread, "digest", waiting)
+        links += [link for link in found if link.active == ASIDE]
     return links, matches
 
 

@@ -33,7 +33,9 @@ def with_owner(session: Session, thread: Thread) -> Thread:
     return thread
 
 
-def held(session: Session, thread: Thread) -> tuple[bool, list[FactRow] | None]:
+def held(
+    session: Session, thread: Thread, *, even_if_left: bool = False
+) -> tuple[bool, list[FactRow] | None]:
     """Return whether the user has stayed in a thread since its facts were chosen, and that choice.
 
     The choice is None if it has to be made again.
@@ -41,12 +43,12 @@ def held(session: Session, thread: Thread) -> tuple[bool, list[FactRow] | None]:
     if (thread := with_owner(session, thread)).user_id is None:
         return True, []
     has_stayed, ids = facts.standing(session, thread)
-    if not has_stayed or ids is None:
+    if not (has_stayed or even_if_left) or ids is None:
         return has_stayed, None
     if not ids:
-        return True, []
+        return has_stayed, []
     rows = {fact.id: fact for fact in facts.by(session, thread.scope, "id", ids) if fact.is_current}
-    return True, [rows[key] for key in ids] if len(rows) == len(ids) else None
+    return has_stayed, [rows[key] for key in ids] if len(rows) == len(ids) else None
 
 
 def strongest(

@@ -214,18 +214,6 @@ def for_window(
     return parts
 
 
-def results_of(session: Session, thread: Thread, tools: Sequence[str]) -> list[Record]:
-    """Return what these tools answered, under any prefix and on any branch."""
-    ending = "substr(speaker, length(speaker) + 1 - {}) = ?".format
-    rows = session.execute(
-        f"""SELECT {_RECORD} FROM memory_messages
-            WHERE scope = ? AND thread = ? AND role = 'tool'
-              AND ({" OR ".join(ending(len(tool)) for tool in tools)})""",
-        [thread.scope, thread.id, *tools],
-    )
-    return [_record(row) for row in rows]
-
-
 def threads_with(session: Session, column: str, value: int, scope: int | None) -> list[int]:
     """Return the threads, in one scope or in any, that hold a message with an `id` or `id_hash`."""
     of_user = "t.name IN (SELECT name FROM memory_threads WHERE scope = ?) AND"

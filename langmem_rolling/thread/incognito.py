@@ -169,7 +169,7 @@ def _borrow(
     limit: int,
     counter: Counter,
 ) -> Borrowed:
-    user_id = (thread.user_id if thread else None) or caller.user_id
+    user_id = (thread.user_id if thread else None) or caller.user_id or None
     scope = threads.find_scope(session, user_id) if user_id else thread.scope if thread else None
     held = standing.held(session, thread)[1] if thread and thread.user_id else None
     if held is None and user_id and scope:

@@ -214,7 +214,7 @@ def test_an_export_keeps_what_was_made_from_what(memory, tmp_path):
     assert "QX551" in other.history("b")[2].text
     other.forget(thread_id="a")
     assert found(other, "QX551") == []
-    assert ["QX551" in message.text for message in other.history("b")] == [False] * 3 + [True]
+    assert [x.text for x in other.history("b") if "QX551" in x.text] == ["It is QX551."]
 
 
 def test_an_export_keeps_a_forgotten_facts_source_out_of_recall(memory, tmp_path):

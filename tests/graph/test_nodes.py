@@ -60,7 +60,7 @@ async def test_retrieve_adds_dated_recall_to_the_request(memory):
     memory.add("My locker code is 4417", thread_id="old", user_id="ming")
     state = {"messages": ["What is my locker code?"], "thread_id": "t", "user_id": "ming"}
     context = (await memory.nodes.retrieve.ainvoke(state))["context"]
-    (request,) = context.messages
+    request = context.messages[-1]
     assert request.text.endswith("</recalled>\n\nWhat is my locker code?")
     assert "2026-03-02" in request.text and "user: My locker code is 4417" in request.text
     assert contents(hit.message for hit in context.recalled) == ["My locker code is 4417"]

@@ -25,6 +25,7 @@ from pydantic import BaseModel
 
 from langmem_rolling import OwnershipError
 from tests.support.chats import chat, config, contents
+from tests.support.graphs import chatbot
 from tests.support.memories import summariser, summary_calls
 from tests.support.models import ScriptedModel, calling, text_of, tokens_of
 
@@ -90,8 +91,8 @@ def test_recall_is_chosen_once_a_turn(memory):
 
     model = scripted(calling("note", "c"))
     agent_of(memory, model, [note]).invoke({"messages": "What does the audit cover?"}, config())
-    assert "Lisbon" in model.calls[0][0].text
-    assert model.calls[1][0] == model.calls[0][0]
+    assert "Lisbon" in model.calls[0][1].text and "<recalled>" in model.calls[0][1].text
+    assert model.calls[1][1] == model.calls[0][1]
 
 
 def test_a_new_thread_after_a_restart_remembers_its_own_user_and_no_other(open_memory):
@@ -171,7 +172,7 @@ def test_a_sub_agent_leaves_its_parents_thread_intact(memory, tool_node):
     if tool_node == "tools":
         agent = agent_of(memory, model, [research])
     else:
-        once = create_agent(model, middleware=[memory.middleware()])
+        once = chatbot(memory.wrap(model), None)
         builder = StateGraph(MessagesState)
         builder.add_sequence([("first", once), (tool_node, ToolNode([research])), ("second", once)])
         agent = builder.add_edge(START, "first").compile()

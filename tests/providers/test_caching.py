@@ -121,7 +121,8 @@ def test_a_fallback_is_not_sent_another_providers_marks(opening, memory, way):
         both = [ModelFallbackMiddleware(second.chat()), memory.middleware()]
         agent = create_agent(chat, middleware=both[:: 1 if way == "before" else -1])
         agent.invoke({"messages": "Hi"}, CONFIG)
-    expected = [] if way == "with_fallbacks" else [{"type": "ephemeral"}]
+    # One mark is on the diary, and one on the request.
+    expected = [] if way == "with_fallbacks" else [{"type": "ephemeral"}] * 2
     assert marks_in(second.requests[0].body) == expected
 
 

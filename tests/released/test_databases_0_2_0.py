@@ -104,7 +104,9 @@ def test_a_thread_goes_on_with_its_facts_summaries_and_working_notes(upgraded, t
     before, window = EXPECTED["windows"][thread_id], next_window(upgraded, thread_id)
     shown = text_of(window)
     assert [text for text in before["holds"] + before["notes"] if shown.count(text) != 1] == []
-    assert ids([m for m in window if "<memory>" not in m.text]) == [*before["messages"], "next"]
+    # The diary takes room, so the oldest of them may now be summarised.
+    said = ids([m for m in window if "<memory>" not in m.text])
+    assert len(said) > 1 and said == [*before["messages"], "next"][-len(said) :]
     history = [message.id for message in upgraded.history(thread_id)]
     assert history == [*released_ids(thread_id), "next", "next-reply"]
 

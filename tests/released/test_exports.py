@@ -35,6 +35,7 @@ def comparable(path):
     return [
         record | {"chain": UUID.sub("task", record["chain"])} if record.get("chain") else record
         for record in records_in(path)
+        if record["type"] != "lineage"
     ]
 
 

@@ -54,7 +54,7 @@ def test_a_template_gets_recall_for_the_users_own_question(memory):
 
     app = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
     reply = app.invoke({"messages": "What is my locker code?"}, config())["messages"][-1]
-    assert model.calls[0][0].text.endswith(
+    assert model.calls[0][-1].text.endswith(
         "</recalled>\n\nIcy passages: none. What is my locker code?"
     )
     matches = [hit.excerpt for hit in memory.explain("t", reply.id).recalled if hit.matched]
@@ -146,7 +146,7 @@ def test_a_turn_that_a_guardrail_answers_is_archived(memory, saver):
 def test_what_a_framework_injects_is_not_the_users_request(memory):
     memory.add("My staging host is larch", thread_id="old", user_id="ming")
     skill = HumanMessage("Always write in French.", additional_kwargs={"lc_source": "skills"})
-    request, injected = memory.prepare(
+    _, request, injected = memory.prepare(
         ["Which is my staging host?", skill], thread_id="t", user_id="ming"
     ).messages
     assert "larch" in request.text and injected == skill

@@ -108,7 +108,10 @@ def test_a_document_holds_facts_then_summaries_and_dated_transcripts(memory, tmp
 
 def test_a_threads_export_holds_only_its_own_messages_and_facts(memory, tmp_path):
     lines = exported(memory, tmp_path, thread_id="trip", user_id="ming")
-    assert [line["text"] for line in lines if line["type"] == "fact"] == ["對花生過敏。"]
+    assert [line["text"] for line in lines if line["type"] == "fact"] == [
+        "對花生過敏。",
+        "The user said: “我對花生過敏” And last: “Name a beast”",
+    ]
     names = [(line["thread_id"], line["chain"]) for line in lines if line["type"] == "thread"]
     assert names == [("trip", ""), ("trip", "tools:1")]
 

@@ -1,4 +1,5 @@
 import logging
+from itertools import pairwise
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -35,7 +36,7 @@ def test_the_summary_can_be_sent_as_a_user_message(open_memory):
 def test_the_prefix_stays_put_between_compactions(memory):
     memory.add("Mind q40x.", thread_id="old", user_id="ming")
     contexts = play(memory, chat(80), user_id="ming")
-    steady = [(a, b) for a, b in zip(contexts, contexts[1:]) if a.summary == b.summary]  # noqa: B905, RUF007
+    steady = [(a, b) for a, b in pairwise(contexts) if len(a.messages) < len(b.messages)]
     assert len(steady) > 60
     assert any(before.recalled for before, _ in steady)
     for before, after in steady:

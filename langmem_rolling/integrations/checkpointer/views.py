@@ -168,11 +168,11 @@ class StateReader:
         shown = summaries.shown(self._session, self.thread)
         if self._is_quiet and not shown:
             return Draft(frame, Contents(self.thread, [], [], [], [])), False
-        facts = standing.held(self._session, self.thread)[1] if self.thread.user_id else []
+        has_stayed, facts = standing.held(self._session, self.thread, even_if_left=True)
         working = working_notes.get(self._session, self.thread)
         contents = Contents(self.thread, [], shown, [], [], working=working)
         draft = Draft(frame, contents, facts or ())
-        return draft, facts is None or draft.is_outdated
+        return draft, facts is None or not has_stayed or draft.is_outdated
 
     def _under(self, draft: Draft) -> list[BaseMessage]:
         start, epoch = covered(draft.contents.summaries), self.thread.epoch

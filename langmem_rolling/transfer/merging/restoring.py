@@ -70,6 +70,7 @@ class Restorer:
                     self._cited_before |= {row} - merge.new
         imports.set_uses(session, merge.thread.scope, uses)
         if withheld:
+            merge.backlog.flush(session)
             Walk(session).withhold(merge.thread, withheld)
             merge.thread = threads.get(session, merge.thread.id)
         opened_at = part.conversation.exported.opened_at if part.conversation.exported else 0
@@ -166,7 +167,7 @@ class Restorer:
         ledger.settle(session, scope, sourced.union(*pairs))
         if added:
             facts.expire_standing(session, scope)
-        return len(added)
+        return sum(rows.get(line.key) in added for line in lines if line.origin != "diary")
 
     def _add_replies(self, session: Session, lines: list[ReplyLine]) -> None:
         """Turn the file's keys into row ids. What wasn't imported is counted as missing."""

@@ -46,7 +46,7 @@ class ThreadMerge:
     def __init__(
         self, thread: Thread, links: list[Link], backlog: Backlog, *, is_own: bool = False
     ) -> None:
-        self.thread, self._backlog, self._is_own = thread, backlog, is_own
+        self.thread, self.backlog, self._is_own = thread, backlog, is_own
         self.links = {link.id: link for link in links}
         self.kept: dict[int, int] = {}
         """By a node's key, its row, if the archive holds its text."""
@@ -82,7 +82,7 @@ class ThreadMerge:
         if self.thread != start:
             threads.save(session, self.thread)
         if self._edits:
-            self._backlog.flush(session)
+            self.backlog.flush(session)
             self.thread = branches.revise(session, self.thread, self._edits)
             self.added["revised"] = len(self._edits)
         if self._is_own or any(self.links[row].active != CURRENT for row in joining):
@@ -127,12 +127,12 @@ class ThreadMerge:
         self.added["messages"] += 1
         if active == CURRENT:
             self.thread = replace(thread, head=row, length=position + 1)
-            self._backlog.append(record)
+            self.backlog.append(record)
         return row
 
     def _splice(self, session: Session, nodes: Sequence[Node], replaced: Collection[int]) -> None:
         """Weave the tree's current branch into the thread's."""
-        self._backlog.flush(session)
+        self.backlog.flush(session)
         links, theirs = messages.all_links(session, self.thread), self._matcher.taken | self.new
         current = sorted((x for x in links if x.active == CURRENT), key=lambda x: x.position)
         leaving = {link.id for link in current if link.id_hash in replaced}

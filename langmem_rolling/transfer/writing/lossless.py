@@ -52,7 +52,7 @@ def lines(
     for fact in selection.facts:
         if not fact.diary_of or fact.diary_of in numbers:
             yield _line(_fact(fact, keys, selection.successors.get(fact.id, []), numbers))
-    yield from map(_line, _lineage(session, written, places, keys))
+    yield from sorted(set(map(_line, _lineage(session, written, places, keys))))
     yield from map(_line, _replies(session, written, places, keys))
     yield from (_line(_item(*found)) for found in stored_items(session, selection, now))
     yield _line({"type": "end"})
@@ -172,7 +172,7 @@ def _lineage(
     sources: dict[int, format.Place | int] = {lineage.message_key(x): places[x] for x in places}
     sources |= {lineage.fact_key(row): key for row, key in fact_keys.items()}
     rows_of = {thread.id: sorted(rows) for thread, rows in written}
-    for edge in sorted(lineage.leading_from(session, sources)):
+    for edge in lineage.leading_from(session, sources):
         if not edge.thread and edge.made in fact_keys:
             yield format.LineageLine(sources[edge.source], fact_keys[edge.made])
         elif rows := rows_of.get(edge.thread):
