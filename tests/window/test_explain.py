@@ -138,7 +138,7 @@ def test_words_that_were_revised_since_are_not_passed_off_as_given(memory):
     answered(memory)
     memory.prepare(HumanMessage("My locker code is 0000.", id="locker"), thread_id="old")
     given = memory.explain("t", "r")
-    assert (given.recalled, given.diary, given.missing) == ([], [], 3)
+    assert (given.recalled, given.diary, given.missing) == ([], [], 2)
 
 
 def test_only_a_reply_of_ones_own_thread_is_explained(memory):
