@@ -92,8 +92,8 @@ class RollingMemory:
         compact_at: The share of the limit at which a compaction starts. None means about 0.8.
         keep_tools: Names of tools whose latest call and result never leave the window, and
             functions that are given a tool call and say whether its result stays for the turn.
-        recall_tokens: The most that recall may take. None means a tenth of the limit, at most
-            4,000, and 0 turns recall off.
+        recall_tokens: The most that recall may take. None means a tenth of the limit, and more
+            for a question about the past. 0 turns recall and the diary off.
         recall_scope: Whether recall reads all of the user's threads, or only the current one.
         embeddings: An `Embeddings`, "provider:name", "local" or "local-multilingual". With None,
             recall is by keyword.
@@ -237,7 +237,9 @@ class RollingMemory:
     ) -> "BaseCheckpointSaver[Any]":
         """Return a checkpointer, in the memory's own database or around your saver.
 
-        With `trim=False` the graph's state keeps the whole list of messages.
+        Args:
+            saver: A LangGraph saver, sync or async, to keep the checkpoints in.
+            trim: Whether a summary takes the place of old messages in the graph's state.
         """
         from langmem_rolling.integrations.checkpointer.checkpointer import make_checkpointer
 
@@ -319,7 +321,17 @@ class RollingMemory:
         memory_mode: Literal["on", "read_only", "off"] | None = None,
         timezone: str | None = None,
     ) -> Flow[Context]:
-        """Archive what is new in `messages`, and return the window to send to the model."""
+        """Archive what is new in `messages`, and return the window to send to the model.
+
+        Args:
+            messages: The whole conversation, or only its new messages.
+            thread_id: The conversation's id.
+            user_id: Its owner, whose facts and other threads the window may draw on.
+            system: A prompt to put before the messages.
+            tools: The tools that the model will be given, whose schemas count towards the limit.
+            memory_mode: "read_only" stores nothing, and "off" reads nothing either.
+            timezone: The user's, as an IANA name. It decides what "today" is.
+        """
         listing = Listing.of([] if messages is None else parse_messages(messages))
         caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode, timezone)
         asked = Turn(
@@ -340,7 +352,15 @@ class RollingMemory:
         created_at: datetime | None = None,
         memory_mode: Literal["on", "read_only", "off"] | None = None,
     ) -> Flow[None]:
-        """Append messages to a thread. One whose id the thread knows is not stored twice."""
+        """Append messages to a thread, and make no window.
+
+        Args:
+            messages: One or many. One whose id the thread knows is not stored twice.
+            thread_id: The conversation's id.
+            user_id: Its owner.
+            created_at: When they were said, as an aware datetime, if not now.
+            memory_mode: With "read_only" or "off", nothing is stored.
+        """
         caller = Caller.named(thread_id, acting_user(self._core, user_id), memory_mode)
         return storing.add(self._core, caller, parse_messages(messages), created_at)
 
@@ -362,7 +382,14 @@ class RollingMemory:
         limit: int | None = None,
         before: str | None = None,
     ) -> Flow[list[ArchivedMessage]]:
-        """Return the last `limit` messages before a `ref`, oldest first, with dates and refs."""
+        """Return a thread's messages for a UI, oldest first, with dates and no system prompt.
+
+        Args:
+            thread_id: The conversation's id.
+            user_id: If given, another user's thread is refused.
+            limit: Only this many of the last.
+            before: Only those before this `ref`, for the next page.
+        """
         user_id = acting_user(self._core, user_id, reads=True)
         return plain(partial(browse.transcript, self._core, thread_id, user_id, limit, before))
 
@@ -371,7 +398,10 @@ class RollingMemory:
     ) -> Flow[list[ThreadInfo]]:
         """Return a user's threads by their last message, the newest first.
 
-        For the next page, pass the `id` or the `cursor` of the last one as `before`.
+        Args:
+            user_id: Their owner.
+            limit: The size of a page, or None for all.
+            before: The `id` or the `cursor` of the last thread on the page before.
         """
         user = self._named(user_id, reads=True)
         return plain(partial(browse.list_threads, self._core, user, limit, before))
@@ -400,9 +430,15 @@ class RollingMemory:
         since: datetime | date | None = None,
         until: datetime | date | None = None,
     ) -> Flow[list[Hit]]:
-        """Return the messages of a user, or of one thread, that bear on a query, best first.
+        """Return the archived messages that bear on a query, best first.
 
-        They are from `since` up to, but not at, `until`. A date stands for its whole day.
+        Args:
+            query: Words or a question, which may name a time.
+            user_id: Search all of this user's threads.
+            thread_id: Search only this thread.
+            limit: The most hits to return.
+            since: The first moment to search. A date stands for its whole day.
+            until: The moment before which to search, or the last day.
         """
         user_id = acting_user(self._core, user_id, reads=True)
         return search_archive(self._core, query, user_id, thread_id, limit, since, until)
@@ -415,9 +451,13 @@ class RollingMemory:
         filter: dict[str, Any] | None = None,
         limit: int | None = None,
     ) -> Flow[list[Fact]]:
-        """Return a user's current facts: those that bear on a query, best first, or else all.
+        """Return a user's current facts.
 
-        `filter` picks by metadata, as in `{"topic": "diet", "rank": {"$gte": 3}}`.
+        Args:
+            user_id: Whose facts.
+            query: Only those that bear on it, best first.
+            filter: Picks by metadata, as in `{"topic": "diet", "rank": {"$gte": 3}}`.
+            limit: The most facts to return.
         """
         return known_facts.search(
             self._core, self._named(user_id, reads=True), query, filter, limit
@@ -434,9 +474,16 @@ class RollingMemory:
         created_at: datetime | None = None,
         field: str | None = None,
     ) -> Flow[Fact]:
-        """State a fact that never fades. `replaces` is the id of a fact that it makes untrue.
+        """State a fact that never fades.
 
-        A pinned fact stands in every window of its user.
+        Args:
+            text: One short sentence, or with `field` that field's value.
+            user_id: Whom it is about.
+            replaces: The id of a fact that it makes untrue.
+            metadata: Any JSON, for `facts(filter=...)`.
+            pinned: Whether it stands in every window of its user.
+            created_at: When it became true, if not now.
+            field: The field of the `profile` that it sets.
         """
         return known_facts.remember(
             self._core,
@@ -467,10 +514,15 @@ class RollingMemory:
         sources: bool = False,
         scrub: bool = True,
     ) -> Flow[Erased]:
-        """Erase a user, a thread, a message or a fact, everywhere. The ids narrow one another.
+        """Erase something, and all that the memory made from it. The ids narrow one another.
 
-        With `sources=True`, the messages that the fact came from go too.
-        With `scrub=False`, stale bytes may stay in the database's files until `scrub` is called.
+        Args:
+            user_id: A user, with all their threads, facts and stored items.
+            thread_id: A thread, with its checkpoints.
+            message_id: A message's id or its `ref`.
+            fact_id: A fact. The messages that it came from stay, and are recalled no more.
+            sources: Whether those messages are erased too.
+            scrub: If False, stale bytes may stay in the database's files until `scrub` is called.
         """
         ids = dict(user_id=user_id, thread_id=thread_id, message_id=message_id, fact_id=fact_id)  # noqa: C408
         given = {name: value for name, value in ids.items() if value is not _NOT_GIVEN}
@@ -490,7 +542,14 @@ class RollingMemory:
         user_id: str = _NOT_GIVEN,
         dry_run: bool = False,
     ) -> Flow[Erased]:
-        """Erase what passes every bound given, of one user or all, but pins and stated facts."""
+        """Erase what passes every bound that is given, but for pins and stated facts.
+
+        Args:
+            older_than: An age, or the moment before which things were said.
+            weaker_than: A strength between 0 and 1.
+            user_id: Only this user's memory.
+            dry_run: Whether only to count what would go.
+        """
         return erase.prune(self._core, older_than, weaker_than, self._narrowed_to(user_id), dry_run)
 
     def _sync(self) -> Flow[Synced]:
@@ -516,8 +575,10 @@ class RollingMemory:
     ) -> Flow[Imported]:
         """Archive a saver's threads with their own dates, and what summaries had replaced in them.
 
-        `user_of` gives a thread's user, or None to leave the thread out. `progress` is called
-        after each thread, with the count of those done and of all.
+        Args:
+            saver: The LangGraph saver to read.
+            user_of: Gives a thread's user, or None to leave the thread out.
+            progress: Is called after each thread, with the count of those done and of all.
         """
         from langmem_rolling.transfer.checkpoints.importing import import_checkpoints
 

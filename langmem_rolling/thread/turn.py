@@ -48,7 +48,7 @@ class Turn:
     emit: Callable[[Any], None] | None = None
     """Writes to the custom stream of the caller's graph."""
     on_stored: Callable[[Listing, Stored], None] | None = None
-    """Is given the list, and those of its messages that are a refused user's or were erased."""
+    """Is given the list once it is stored."""
 
     def announce(self, core: Core, event: Callable[[], object]) -> None:
         """Write an event to the caller's stream."""

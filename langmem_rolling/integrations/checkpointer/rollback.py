@@ -1,38 +1,16 @@
 """Deletes runs' checkpoints. A thread that thereby goes back in time does so in the archive too."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive import branches
-from langmem_rolling.integrations.checkpointer import state
-from langmem_rolling.integrations.checkpointer.run import Run
+from langmem_rolling.integrations.checkpointer import marks, state
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, first, newest
 from langmem_rolling.integrations.checkpointer.views import StateReader
 from langmem_rolling.storage import messages, threads
-from langmem_rolling.storage.threads import Thread
-
-HEAD_BEFORE = "langmem_rolling_head_before"
-"""In the metadata of a run that has an id: the row of its thread's last message before it, or 0."""
-
-
-def head_before(core: Core, run: Run, taken: Thread) -> int | None:
-    """Return where a run found its thread. Earlier turns that it archived first aren't its own."""
-    if run.origin.rewound or run.origin.start_length == taken.length:
-        return taken.head
-    with core.database.read() as session:
-        return threads.get(session, taken.id).head
-
-
-def marks(run: Run | None, config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, int]:
-    """Return what a checkpoint must record for its run to be rolled back."""
-    places = (metadata, config.get("metadata") or {}, config["configurable"])
-    has_id = any(place.get("run_id") for place in places)
-    return {HEAD_BEFORE: run.head_before or 0} if run and has_id else {}
 
 
 def delete_for_runs(core: Core, saver: Saver, run_ids: Sequence[str]) -> Flow[None]:
@@ -52,7 +30,7 @@ def delete_for_runs(core: Core, saver: Saver, run_ids: Sequence[str]) -> Flow[No
 
 def _take_back(core: Core, saver: Saver, latest: CheckpointTuple) -> Flow[None]:
     """Leave what a thread's last run archived on an abandoned branch."""
-    head: Any = latest.metadata.get(HEAD_BEFORE)
+    head = marks.get(latest, marks.HEAD_BEFORE)
     if head is None:
         return
     _, said = yield from state.read(saver, latest)

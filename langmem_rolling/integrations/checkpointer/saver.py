@@ -22,7 +22,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from langmem_rolling._internal.langgraph_internals import private
 from langmem_rolling.errors import InvalidInputError, MissingExtraError
-from langmem_rolling.integrations.checkpointer import blobs, packing, tables, voiding
+from langmem_rolling.integrations.checkpointer import blobs, marks, packing, tables
 from langmem_rolling.integrations.checkpointer.packing import Packer, Unpacker
 from langmem_rolling.messages.text import encodable
 from langmem_rolling.storage import planner
@@ -82,8 +82,8 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
         metadata = _storable(get_checkpoint_metadata(config, metadata))
         with self._database.write(flush=flush) as session:
             packer = Packer(session, _name(config), self.serde)
-            if packer.has_erasures and voiding.is_run_void(session, config):
-                return voiding.address_of(config, checkpoint["id"])
+            if packer.has_erasures and marks.is_run_void(session, config):
+                return marks.address_of(config, checkpoint["id"])
             packed = checkpoint.copy()
             packed["channel_values"] = {
                 channel: packer.pack(self._as_list(session, config, channel, value))
@@ -105,7 +105,7 @@ class DatabaseSaver(BaseCheckpointSaver[str]):
     ) -> None:
         with self._database.write(flush=flush) as session:
             packer = Packer(session, _name(config), self.serde)
-            if packer.has_erasures and voiding.is_run_void(session, config):
+            if packer.has_erasures and marks.is_run_void(session, config):
                 return
             packed = [(channel, packer.pack(value)) for channel, value in writes]
             packer.store()

@@ -1,34 +1,62 @@
 """What a run starts from: its trimmed state, or for a new state what the archive has."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    CheckpointTuple,
-)
+from langgraph.checkpoint.base import CheckpointTuple
 
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling._internal.langgraph_internals import RUN_KEY
 from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.identity.callers import Caller
-from langmem_rolling.integrations.checkpointer import incognito, rewinding, state
+from langmem_rolling.integrations.checkpointer import marks, state
 from langmem_rolling.integrations.checkpointer.keeper import Keeper
-from langmem_rolling.integrations.checkpointer.run import RESENT, Run
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, newest
 from langmem_rolling.integrations.checkpointer.views import StateReader, View
 from langmem_rolling.messages.providers.refusals import is_overflow
+from langmem_rolling.messages.text import fence
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
+from langmem_rolling.thread.conversation import MESSAGES, value_in
 from langmem_rolling.thread.incognito import note_incognito
+from langmem_rolling.thread.open_thread import OpenThread
 from langmem_rolling.thread.storing import archive
 from langmem_rolling.thread.turn import Turn
 from langmem_rolling.window.draft import COMPRESS_AT, Purpose
+from langmem_rolling.window.fit import Window
 from langmem_rolling.window.steps import without_empty_replies
+
+_SUMMARY_ID = "langmem-rolling-unkept-summary"
+
+
+@dataclass(eq=False, repr=False)
+class Run(OpenThread):
+    """The run's open thread. Every other way in finds it in the run's config."""
+
+    origin: Origin = Origin()  # noqa: RUF009
+    head_before: int | None = None
+    """The row of the thread's last message that is not the run's doing."""
+    new_version: tuple[Any, Any] | None = None
+    """The version of the stored messages, and one for the list that the run got in their place."""
+    input_removes: bool = False
+    input_resends: bool = False
+    holds_incognito: bool = False
+    """Whether its state holds a turn of a run whose memory wasn't on."""
+
+    def read_input(self, graph_input: object) -> None:
+        """Note what the run's input does to the messages that it started from."""
+        given = value_in(graph_input, MESSAGES)
+        given = given if isinstance(given, list) else [given]
+        self.input_removes |= any(type(message) is RemoveMessage for message in given)
+        if len(given) > 2 and not self.input_removes:
+            known = {message.id for message in self.origin.start or ()} - {None}
+            self.input_resends |= sum(value_in(message, "id") in known for message in given) > 1
 
 
 def _was_refused(found: CheckpointTuple | None, messages: list[BaseMessage]) -> bool:
@@ -57,12 +85,12 @@ class Starter:
         """Return what a run starts from, and tell the other ways in what is known of it."""
         is_ours = isinstance(saver, DatabaseSaver)
         # LangGraph stores no channel until it is written, so until then each run is given it anew.
-        is_new = not (found and state.MESSAGES in found.checkpoint["channel_versions"])
+        is_new = not (found and MESSAGES in found.checkpoint["channel_versions"])
         items, messages = (yield from state.read(saver, found)) if found else ([], [])
         has_turns = bool(found and messages and state.is_between_turns(found))
         head = thread.head or 0
         origin = Origin(rewound_from=head, checkpointed=True, start=messages)
-        origin = origin if has_turns else rewinding.inherited(origin, found)
+        origin = origin if has_turns else marks.inherited(origin, found)
         if named := config["configurable"].get("checkpoint_id"):
             latest = yield from newest(saver, config)
             if not latest or latest.checkpoint["id"] != named:
@@ -72,7 +100,7 @@ class Starter:
         run = config["configurable"][RUN_KEY] = Run(self._core, caller, origin, is_ours)
         stored = found
 
-        stamp = incognito.stamp_of(found)
+        stamp = marks.get(found, marks.MODE)
         is_between = has_turns or (is_new and not rewound)
         if caller.mode != "on" and is_between:
             view = yield from self._open_incognito(config, caller, origin, messages, bool(stamp))
@@ -88,7 +116,7 @@ class Starter:
             view = yield from self._open_state(config, caller)
             found = yield from self._opened(saver, config, found, view)
         else:
-            if found and has_turns and not rewound and RESENT in found.metadata:
+            if found and has_turns and not rewound and marks.get(found, marks.RESENT):
                 # A reducer would put the trimmed messages, sent again, after the recent ones.
                 view = self._keeper.look(caller, messages, StateReader.untrimmed)
             elif has_turns or (caller.mode == "on" and not stamp and _was_refused(found, messages)):
@@ -116,6 +144,8 @@ class Starter:
         if rewound:
             reach = self._keeper.look(caller, messages, StateReader.reach)
             run.origin = replace(run.origin, rewound_to=max(reach, origin.rewound_to))
+        # Earlier turns that it has just archived aren't the run's own.
+        run.head_before = thread.head if rewound else view.thread.head
         if found and found is not stored:
             run.new_version = state.next_version(saver, found.checkpoint)
         return found
@@ -157,10 +187,31 @@ class Starter:
         view = self._keeper.look(caller, messages, StateReader.whole)
         if view.place == "unknown" and not holds_incognito:
             yield from self._archive_earlier(caller, origin, messages)
-        shown = yield from incognito.opening(
-            self._keeper, caller, view.messages, config.get("callbacks")
-        )
-        return replace(view, messages=shown)
+            view = self._keeper.look(caller, messages, StateReader.whole)
+        said = [message for message in view.messages if not state.is_notes(message)]
+        notes, frame = list[BaseMessage](), self._keeper.frame
+        if not (self._keeper.trim and frame.limit):
+            return replace(view, messages=said)
+        window_for = partial(self._keeper.graph.window, callbacks=config.get("callbacks"))
+        with suppress(WindowTooSmallError):
+            if caller.mode == "read_only":
+                stored = yield from window_for(Turn(caller, Listing.of([]), purpose="state"))
+                said = said or _copies(stored)
+                if stored.notes.summaries or not self._keeper.is_quiet:
+                    notes = stored.notes.messages()
+            reserved = sum(map(frame.counter.message, notes))
+            if reserved + sum(map(frame.counter.message, said)) > COMPRESS_AT * frame.limit:
+                turn = Turn(
+                    Caller(None, mode="off"), Listing.of(said), reserved=reserved, purpose="state"
+                )
+                window = yield from window_for(turn)
+                said = _copies(window)
+                # The archive lacks this summary, so it stays as a message, to be summarised too.
+                if summary := window.notes.summary:
+                    said = state.led_by(
+                        [HumanMessage(fence("summary", summary), id=_SUMMARY_ID)], said
+                    )
+        return replace(view, messages=state.led_by(notes, said))
 
     def _archive_earlier(
         self, caller: Caller, origin: Origin, messages: list[BaseMessage]
@@ -197,3 +248,8 @@ class Starter:
         return state.replaced(
             found or (yield from state.put_empty(saver, config, view.thread)), shown
         )
+
+
+def _copies(window: Window) -> list[BaseMessage]:
+    # A reducer gives an id to a message that has none, in place.
+    return [*window.draft.prompt, *(slot.message.model_copy() for slot in window.slots)]

@@ -14,7 +14,7 @@ from langgraph.types import Overwrite
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling._internal.langgraph_internals import is_finished, private
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.integrations.checkpointer import voiding
+from langmem_rolling.integrations.checkpointer import marks
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask
 from langmem_rolling.messages.identity import MEMORY_OPENING, is_ours, is_sealed
 from langmem_rolling.messages.parse import conversation_in, parse_message
@@ -128,10 +128,11 @@ def _as_dict(message: BaseMessage) -> Any:
 def put_empty(saver: Saver, config: RunnableConfig, thread: Thread) -> Flow[CheckpointTuple]:
     """Store a checkpoint for a new thread to start from. Delta channels need it to be stored."""
     checkpoint = private().empty_checkpoint()
-    metadata = voiding.stamped({"source": "input", "step": -2, "parents": {}}, thread.erasures)
+    metadata = {"source": "input", "step": -2, "parents": {}}
+    stamped = marks.added(metadata, {marks.ERASURES: thread.erasures or None})
     where: RunnableConfig = {"configurable": config["configurable"] | {"checkpoint_ns": ""}}
-    saved = yield from ask(saver, "put", where, checkpoint, metadata, {})
-    return CheckpointTuple(saved, checkpoint, metadata, None, [])
+    saved = yield from ask(saver, "put", where, checkpoint, stamped, {})
+    return CheckpointTuple(saved, checkpoint, stamped, None, [])
 
 
 def showing(

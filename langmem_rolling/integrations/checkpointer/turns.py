@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -30,27 +30,20 @@ from langmem_rolling.identity.callers import (
     thread_at_start,
 )
 from langmem_rolling.identity.ownership import was_erased_since
-from langmem_rolling.integrations.checkpointer import incognito, rewinding, rollback, state, voiding
+from langmem_rolling.integrations.checkpointer import marks, state
 from langmem_rolling.integrations.checkpointer.keeper import Keeper, own_thread
-from langmem_rolling.integrations.checkpointer.run import RESENT, Run
 from langmem_rolling.integrations.checkpointer.saver import DatabaseSaver
 from langmem_rolling.integrations.checkpointer.savers import Saver, ask, newest, store
-from langmem_rolling.integrations.checkpointer.starting import Starter
+from langmem_rolling.integrations.checkpointer.starting import Run, Starter
 from langmem_rolling.integrations.checkpointer.views import StateReader
+from langmem_rolling.messages.identity import is_said
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.window.draft import Purpose
 
 logger = logging.getLogger(__name__)
 
-_MARKS = (
-    rewinding.REWOUND,
-    rewinding.REWOUND_FROM,
-    rollback.HEAD_BEFORE,
-    incognito.MODE,
-    RESENT,
-    voiding.ERASURES,
-)
+_NO_START = Origin(checkpointed=True, start=())
 
 
 class Turns:
@@ -70,7 +63,7 @@ class Turns:
             found = None
         # A subgraph keeps its state from call to call only if its namespace names no task.
         if namespace and not (found and self._keeper.trim and ":" not in namespace):
-            return found and _without_marks(found)
+            return marks.removed(found)
         caller = _caller(self._core, config)
         with _sparing_the_turn(caller):
             if found and state.is_between_turns(found):
@@ -86,7 +79,7 @@ class Turns:
                 found = state.showing(found, view.messages, messages, items) if view else found
             else:
                 self._keeper.read(caller, [], StateReader.unchanged)
-        return found and _without_marks(found)
+        return marks.removed(found)
 
     def _start_run(self, saver: Saver, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
         caller, thread = _caller(self._core, config), None
@@ -97,11 +90,9 @@ class Turns:
             found = yield from ask(saver, "get_tuple", config)
         with _sparing_the_turn(caller):
             thread = thread or self._keeper.take(caller)
-            found = None if found and voiding.is_void(found, thread) else found
+            found = None if marks.is_void(found, thread) else found
             found = yield from self._starter.start_run(saver, config, caller, found, thread)
-            run = config["configurable"][RUN_KEY]
-            run.head_before = rollback.head_before(self._core, run, thread)
-        return found and _without_marks(found)
+        return marks.removed(found)
 
     def latest(self, saver: Saver, config: RunnableConfig | None) -> Flow[CheckpointTuple | None]:
         """Return what `get_state` gives for the thread whose history is asked for."""
@@ -119,14 +110,14 @@ class Turns:
         yield from ()
         if latest and latest.checkpoint["id"] == found.checkpoint["id"]:
             return latest
-        return None if self._is_void(saver, found) else _without_marks(found)
+        return None if self._is_void(saver, found) else marks.removed(found)
 
     def is_run_void(self, saver: Saver, config: RunnableConfig) -> bool:
         """Tell whether a run may store no more. Our own saver asks that within its transaction."""
         if isinstance(saver, DatabaseSaver) or not thread_at_start(config):
             return False
         with suppress(StorageError), self._core.database.read() as session:
-            return voiding.is_run_void(session, config)
+            return marks.is_run_void(session, config)
         return False
 
     def save(
@@ -139,84 +130,98 @@ class Turns:
     ) -> Flow[RunnableConfig]:
         """Store a checkpoint. Only a finished turn is archived, since it has passed redaction."""
         if self.is_run_void(saver, config):
-            return voiding.address_of(config, checkpoint["id"])
-        finished = is_finished(checkpoint, metadata)
-        metadata = voiding.stamped(metadata, (yield from self._erasures(saver, config)))
-
-        def put(marks: dict[str, int]) -> Flow[RunnableConfig]:
-            marked = cast(Any, {**metadata, **marks}) if marks else metadata
-            return store(saver, "put", config, checkpoint, marked, new_versions, ends=finished)
-
+            return marks.address_of(config, checkpoint["id"])
+        noted = {marks.ERASURES: (yield from self._erasures(saver, config))}
         if config["configurable"].get("checkpoint_ns"):
-            return (yield from put({}))
-        is_edit = runtime_of(config) is None
-        run: Run | None = None if is_edit else config["configurable"].get(RUN_KEY)
-        caller = run.caller if run else _caller(self._core, config)
-        origin = run.origin if run else Origin(checkpointed=True, start=())
-        if is_edit:
-            origin = yield from rewinding.origin_of_edit(saver, config, checkpoint)
-            if (yield from state.is_replaced(saver, config, checkpoint, new_versions)):
-                versions = state.next_version(saver, checkpoint)
-                checkpoint, new_versions = state.versioned(checkpoint, new_versions, versions)
-        elif run:
-            checkpoint, new_versions = state.versioned(checkpoint, new_versions, run.new_version)
-            run.read_input(checkpoint["channel_values"].get(START))
-            origin = replace(origin, edited=run.input_removes) if finished else origin
-        stamp: str | None = (
-            caller.mode if caller.mode != "on" or (run and run.holds_incognito) else None
+            return (
+                yield from _put(saver, config, checkpoint, metadata, new_versions, noted)
+            ).config
+        if runtime_of(config) is None:
+            stamped = marks.added(metadata, noted)
+            return (yield from self._save_edit(saver, config, checkpoint, stamped, new_versions))
+        # If the archive was down when the run began, it has no `Run`.
+        run = config["configurable"].get(RUN_KEY) or Run(
+            self._core, _caller(self._core, config), _NO_START
         )
-        if is_edit and not stamp:
-            stamp = incognito.stamp_of((yield from ask(saver, "get_tuple", config)))
-        metadata = incognito.stamped(metadata, stamp)
-        begins_branch = origin.rewound and (is_edit or not finished)
-        marks = rewinding.marks(origin) if begins_branch else {}
-        marks |= {RESENT: 1} if run and run.input_resends else {}
-        saved = yield from put(marks | rollback.marks(run, config, metadata))
+        checkpoint, new_versions = state.versioned(checkpoint, new_versions, run.new_version)
+        run.read_input(checkpoint["channel_values"].get(START))
+        finished = is_finished(checkpoint, metadata)
+        noted |= _marks_of(run, config, metadata, finished)
+        stored = yield from _put(saver, config, checkpoint, metadata, new_versions, noted)
+        if finished and run.caller.mode == "on" and metadata.get("source") == "loop":
+            with _sparing_the_turn(run.caller):
+                yield from self._end_turn(saver, config, stored, run)
+        return stored.config
 
+    def _save_edit(
+        self,
+        saver: Saver,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Flow[RunnableConfig]:
+        """Store what `update_state` has made."""
+        caller = _caller(self._core, config)
+        origin = yield from _origin_of_edit(saver, config, checkpoint)
+        if (yield from state.is_replaced(saver, config, checkpoint, new_versions)):
+            versions = state.next_version(saver, checkpoint)
+            checkpoint, new_versions = state.versioned(checkpoint, new_versions, versions)
+        mode = caller.mode
+        if mode == "on":
+            mode = marks.get((yield from ask(saver, "get_tuple", config)), marks.MODE)
+        noted = _rewinding(origin) | {marks.MODE: mode}
+        stored = yield from _put(saver, config, checkpoint, metadata, new_versions, noted)
         with _sparing_the_turn(caller):
-            if is_edit:
-                # An erasure finds a user's checkpoints by their threads in the archive.
-                self._keeper.take(caller)
-            if finished and stamp in (None, "on") and (is_edit or metadata.get("source") == "loop"):
-                stored = CheckpointTuple(saved, checkpoint, metadata)
-                yield from self._finish(saver, config, stored, caller, origin, run)
-        return saved
+            # An erasure finds a user's checkpoints by their threads in the archive.
+            self._keeper.take(caller)
+            if is_finished(checkpoint, metadata) and mode in (None, "on"):
+                yield from self._archive(saver, config, stored, caller, origin)
+        return stored.config
 
-    def _erasures(self, saver: Saver, config: RunnableConfig) -> Flow[int]:
-        """Return how often a thread had been erased when its run began, or else by now."""
+    def _erasures(self, saver: Saver, config: RunnableConfig) -> Flow[object]:
+        """Return how often a thread had been erased when its run began, or else by now, if ever."""
         try:
             thread = thread_at_start(config) or self._thread_of(config)
         except StorageError:
-            return voiding.stamp_of((yield from newest(saver, config)))
-        return thread.erasures if thread else 0
+            return marks.get((yield from newest(saver, config)), marks.ERASURES)
+        return (thread and thread.erasures) or None
 
     def _is_void(self, saver: Saver, found: CheckpointTuple) -> bool:
         # From our own database an erasure has deleted them.
         if not isinstance(saver, DatabaseSaver):
             with suppress(StorageError):
-                return voiding.is_void(found, self._thread_of(found.config))
+                return marks.is_void(found, self._thread_of(found.config))
         return False
 
     def _thread_of(self, config: RunnableConfig) -> Thread | None:
         with self._core.database.read() as session:
             return threads.find(session, str(config["configurable"]["thread_id"]))
 
-    def _finish(
+    def _end_turn(
+        self, saver: Saver, config: RunnableConfig, stored: CheckpointTuple, run: Run
+    ) -> Flow[None]:
+        _, messages = yield from state.read(saver, stored)
+        if messages:
+            self._keeper.note_run(has_windows=run.has_windows)
+        if run.seen:
+            # Its windows have done all but archive the last messages.
+            yield from run.end_turn(config, messages, None, is_last_write=True)
+        else:
+            origin = replace(run.origin, edited=run.input_removes)
+            yield from self._archive(saver, config, stored, run.caller, origin)
+
+    def _archive(
         self,
         saver: Saver,
         config: RunnableConfig,
         stored: CheckpointTuple,
         caller: Caller,
         origin: Origin,
-        run: Run | None,
     ) -> Flow[None]:
+        """Archive a finished state that no window was made of, and trim it unless it is an edit."""
         items, messages = yield from state.read(saver, stored)
-        if run and messages:
-            self._keeper.note_run(has_windows=run.has_windows)
-        if run and run.seen:
-            # Its windows have done all but archive the last messages.
-            yield from run.end_turn(config, messages, None, is_last_write=True)
-        if not messages or (run and run.seen):
+        if not messages:
             return
         is_edit = runtime_of(config) is None
         done, thread = self._keeper.look(
@@ -239,12 +244,49 @@ class Turns:
             )
 
 
-def _without_marks(found: CheckpointTuple) -> CheckpointTuple:
-    """Return a checkpoint with only the metadata that any saver would give."""
-    if found.metadata.keys().isdisjoint(_MARKS):
-        return found
-    metadata: Any = {key: value for key, value in found.metadata.items() if key not in _MARKS}
-    return found._replace(metadata=metadata)
+def _put(
+    saver: Saver,
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    versions: ChannelVersions,
+    noted: dict[str, object],
+) -> Flow[CheckpointTuple]:
+    metadata, ends = marks.added(metadata, noted), is_finished(checkpoint, metadata)
+    saved = yield from store(saver, "put", config, checkpoint, metadata, versions, ends=ends)
+    return CheckpointTuple(saved, checkpoint, metadata)
+
+
+def _marks_of(run: Run, config: RunnableConfig, metadata: Any, finished: bool) -> dict[str, object]:
+    places = (metadata, config.get("metadata") or {}, config["configurable"])
+    has_id = any(place.get("run_id") for place in places)
+    return ({} if finished else _rewinding(run.origin)) | {
+        marks.MODE: run.caller.mode if run.caller.mode != "on" or run.holds_incognito else None,
+        marks.RESENT: 1 if run.input_resends else None,
+        marks.HEAD_BEFORE: run.head_before or 0 if has_id and run.caller.thread_at_start else None,
+    }
+
+
+def _rewinding(origin: Origin) -> dict[str, object]:
+    known = {marks.REWOUND: origin.rewound_to, marks.REWOUND_FROM: origin.rewound_from}
+    return dict(known) if origin.rewound else {}
+
+
+def _origin_of_edit(saver: Saver, config: RunnableConfig, edited: Checkpoint) -> Flow[Origin]:
+    """Tell whether `update_state` goes back to an old checkpoint, or takes back a turn's end."""
+    if (latest := (yield from newest(saver, config))) is None:
+        return _NO_START
+    _, start = yield from state.read(saver, latest)
+    rewound = config["configurable"].get("checkpoint_id") not in (None, latest.checkpoint["id"])
+    if not is_finished(edited, {"source": "update"}):
+        # Nothing is archived yet, and the run that goes on from here won't know what was removed.
+        left = edited["channel_values"].get(state.MESSAGES)
+        ids = {getattr(item, "id", None) for item in left} if isinstance(left, list) else set()
+        kept = [message.id in ids for message in start if message.id and is_said(message)]
+        rewound |= any(kept) and not kept[-1]
+    origin = Origin(rewound=rewound, checkpointed=True, start=start)
+    is_mid_turn = not (start and state.is_between_turns(latest))
+    return marks.inherited(origin, latest) if is_mid_turn and not rewound else origin
 
 
 def _caller(core: Core, config: RunnableConfig) -> Caller:
