@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from langchain_core.messages import BaseMessage
 
+from langmem_rolling.erasure.echoes import Trace, words_of
 from langmem_rolling.erasure.lineage import Walk, withdraw
 from langmem_rolling.erasure.lineage import changed as changed
 from langmem_rolling.facts import ledger
@@ -47,13 +49,13 @@ def revise(session: Session, thread: Thread, edits: Sequence[tuple[Link, BaseMes
     ids = [link.id for link in links]
     walk = Walk(session)
     for link, message in edits:
-        walk.from_messages(thread, [link], in_thread=True, new_text=full_text(message))
+        walk.from_messages(thread, [link], in_thread=True, narrow=partial(_removed, message))
     withdraw(session, thread, links)
     tiling.outdate(session, thread, links)
     revised = [(link, supplant(session, thread, link, message)) for link, message in edits]
     current = [record for link, record in revised if link.active == CURRENT]
     index.add(session, lineage.usable(session, thread, current))
-    walk.drop_facts_of(thread, links)
+    walk.drop_facts_of(thread, links, "edited")
     facts.mark_unread(session, thread.scope, ids)
     return _after(walk, session, thread)
 
@@ -64,6 +66,10 @@ def supplant(session: Session, thread: Thread, link: Link, message: BaseMessage)
     place = replace(thread, head=link.parent, length=link.position)
     messages.insert(session, place, old.message, old.created_at, ASIDE)
     return messages.overwrite(session, old, message)
+
+
+def _removed(revised: BaseMessage, old: Trace) -> Trace:
+    return old.within(old.words - words_of(full_text(revised)))
 
 
 def _after(walk: Walk, session: Session, thread: Thread) -> Thread:

@@ -4,67 +4,122 @@ Lineage says which messages may. A model rephrases, so this goes by words, and i
 """
 
 import re
-from collections.abc import Iterable, Set
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from itertools import chain
 from typing import NamedTuple
 
 from langmem_rolling.recall.terms import fold, is_unspaced, terms
 
-_SENTENCE = re.compile(r"(?:[^.!?;。！？；\n]|\.(?=\S))+")
+Words = frozenset[str]
+
+_CLAUSE = re.compile(r"(?:[^.,:!?;。，：！？；\n]|[.,:](?=\S))+")
 _CODE = re.compile(r"(?a)\b(?!(?:19|20)\d\d\b|\d{1,3}0{3,}\b)(?=[a-z_]*\d)\w{4,}")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{3,}")
+_NO_WORD = re.compile(r"(?<=\d),(?=\d{3})|用[户戶]|\b[Uu]ser\b")
 _MOST_CHARACTERS = 100_000
-# A shorter word is seldom rare enough to give a sentence away by itself.
+# A shorter word is seldom rare enough to give a clause away by itself.
 _TELLING_LETTERS = 5
+# Two texts with more pairs of words than this share one or two by chance.
+_FEW_PAIRS = 400
+_OFTEN = 3
 
 
 class Trace(NamedTuple):
     """What to look for of a text that is gone."""
 
-    sentences: tuple[frozenset[str], ...]
-    marks: frozenset[str]
+    clauses: tuple[Words, ...]
+    marks: Words
     """Its codes and names. One of them is enough."""
     is_told: bool
     """Whether it is the user's word, of which less gives away more."""
     is_forgotten: bool = False
     """Whether it is a fact that the user took back, so that their own mentions of it count too."""
 
+    @property
+    def words(self) -> Words:
+        return self.marks.union(*self.clauses)
 
-def trace_of(text: str, *, is_told: bool, but_for: str = "") -> Trace:
-    """Return a text's trace, without what it shares with the text that has taken its place."""
-    text, staying = text[:_MOST_CHARACTERS], set(_sentences(but_for))
+    def within(self, words: Set[str]) -> "Trace":
+        clauses = filter(None, (clause & words for clause in self.clauses))
+        return self._replace(clauses=tuple(clauses), marks=self.marks & words)
+
+
+def trace_of(text: str, *, is_told: bool) -> Trace:
+    text = _plain(text)
     names = terms(" ".join(_NAME.findall(text))) if is_told else []
-    marks = frozenset([*_CODE.findall(fold(text)), *names]) - words_of(but_for)
-    return Trace(tuple(s for s in _sentences(text) if s and s not in staying), marks, is_told)
+    clauses = filter(None, map(_terms, _CLAUSE.findall(text)))
+    return Trace(tuple(clauses), frozenset([*_CODE.findall(fold(text)), *names]), is_told)
 
 
-def words_of(text: str) -> frozenset[str]:
-    text = text[:_MOST_CHARACTERS]
-    return _terms(text).union(_CODE.findall(fold(text)))
+def words_of(text: str) -> Words:
+    return _terms(text := _plain(text)).union(_CODE.findall(fold(text)))
 
 
-def repeats(words: Set[str], traces: Iterable[Trace], known: Set[str]) -> bool:
-    """Tell whether a message's words give a trace away. `known` ones could be from elsewhere."""
-    for trace in traces:
-        if not words.isdisjoint(trace.marks - known):
-            return True
-        for sentence in trace.sentences:
-            shared, fresh = sentence & words, sentence - known
-            if len(shared) >= (2 if trace.is_told else 4) and 3 * len(shared) >= 2 * len(sentence):
-                return True
-            new = shared & fresh
-            is_telling = len(new) > 1 or any(
-                len(w) >= _TELLING_LETTERS or is_unspaced(w) for w in new
-            )
-            if trace.is_told and is_telling and 3 * len(new) >= len(fresh):
-                return True
-    return False
+class Usual(NamedTuple):
+    """The words that a reply could have had from anywhere, by the kind of trace."""
+
+    beside_told: Words
+    beside_forgotten: Words
+    beside_replies: Words
+
+    @classmethod
+    def of(cls, said: Sequence[Words], replies: Sequence[Words]) -> "Usual":
+        """Go by what the user has said and keeps, and by the assistant's stock phrases."""
+        own, answered = (Counter(chain.from_iterable(texts)) for texts in (said, replies))
+        # A user who wants something forgotten may have named it once or twice more.
+        everyday = frozenset(word for word, count in own.items() if count >= _OFTEN)
+        stock = {word for word, count in answered.items() if count >= max(_OFTEN, len(replies) / 2)}
+        return cls(frozenset(own), everyday, frozenset(own).union(stock))
+
+    def echo(self, words: Words, traces: Iterable[Trace], known: Set[str]) -> Trace | None:
+        """Return what a reply repeats of some traces. Its thread had `known` from elsewhere."""
+        clauses, is_told = [], False
+        for trace in traces:
+            usual = self.beside_forgotten if trace.is_forgotten else self.beside_told
+            usual = usual if trace.is_told else self.beside_replies
+            if shared := _shared(words, trace, (words | trace.words) - usual - known):
+                clauses.append(shared)
+                is_told |= trace.is_told
+        return Trace(tuple(clauses), Words(), is_told) if clauses else None
 
 
-def _sentences(text: str) -> Iterable[frozenset[str]]:
-    return map(_terms, _SENTENCE.findall(text))
+def _shared(words: Words, trace: Trace, fresh: Words) -> Words:
+    """Return the words by which a reply gives a trace away. Only `fresh` ones have no excuse."""
+    unknown = words & fresh
+    found = trace.marks & unknown
+    is_short = len(unknown) * len(trace.words & fresh) <= _FEW_PAIRS
+    for clause in trace.clauses:
+        shared, new = clause & words, clause & unknown
+        is_whole = 3 * len(shared) >= 2 * len(clause)
+        if not trace.is_told:
+            is_echo = is_whole and len(shared) >= 4 and len(new) >= 2
+        elif is_short:
+            is_telling = len(new) > 1 or any(_is_telling(word, clause & fresh) for word in new)
+            is_echo = is_telling or (is_whole and len(shared) > 1)
+        else:
+            is_echo = is_whole and len(new) > 1
+        found |= shared if is_echo else frozenset()
+    return found
 
 
-def _terms(text: str) -> frozenset[str]:
+def says_again(text: str, trace: Trace) -> bool:
+    """Tell whether a clause of a text has all of a trace's words, and few others."""
+    wanted = frozenset().union(*trace.clauses)
+    clauses = trace_of(text, is_told=False).clauses
+    return any(wanted <= clause and len(clause) < 2 * len(wanted) for clause in clauses)
+
+
+def _is_telling(word: str, others: Set[str]) -> bool:
+    if is_unspaced(word):
+        return len(others) <= 3
+    return len(word) >= _TELLING_LETTERS or word.isdigit() or len(others) == 1
+
+
+def _plain(text: str) -> str:
+    return _NO_WORD.sub("", text[:_MOST_CHARACTERS])
+
+
+def _terms(text: str) -> Words:
     # One Chinese character says too little. The pairs stay.
-    found = frozenset(term for term in terms(text) if len(term) > 1 or not is_unspaced(term))
-    return found - {"user", "用户"}
+    return frozenset(term for term in terms(text) if len(term) > 1 or not is_unspaced(term))

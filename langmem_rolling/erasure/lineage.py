@@ -6,10 +6,11 @@ never again recalled, summarised or read for facts.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
+from typing import Literal
 
-from langmem_rolling.erasure.echoes import Trace, repeats, trace_of, words_of
+from langmem_rolling.erasure.echoes import Trace, Usual, says_again, trace_of, words_of
 from langmem_rolling.facts import ledger
 from langmem_rolling.messages.text import full_text, role_of
 from langmem_rolling.recall import index
@@ -32,6 +33,9 @@ from langmem_rolling.summaries import tiling
 
 # How many earlier messages tell which words a thread had from elsewhere.
 _BACKGROUND = 50
+# How many of the user's latest messages tell which words are theirs to say anyway.
+_OWN_BACKGROUND = 200
+_BACKGROUND_CHARACTERS = 5_000
 _READ_AT_ONCE = 500
 _WITHHELD_IN_SIGHT = 20
 
@@ -43,6 +47,9 @@ class Walk:
         self._session, self._finds_echoes = session, finds_echoes
         self._ahead: list[tuple[Edge, Collection[Trace]]] = []
         self._followed: defaultdict[Edge, set[Trace]] = defaultdict(set)
+        self._usual: dict[int, Usual] = {}
+        self._gone_words: defaultdict[int, set[str]] = defaultdict(set)
+        """By thread: what has gone of its messages, unless all of them have."""
         self.sources: set[int] = set()
         """All that it has followed."""
         self.facts: defaultdict[int, list[FactRow]] = defaultdict(list)
@@ -52,35 +59,59 @@ class Walk:
         """Those that were given any of it."""
 
     def from_messages(
-        self, thread: Thread, links: Sequence[Link], *, in_thread: bool, new_text: str = ""
+        self,
+        thread: Thread,
+        links: Sequence[Link],
+        *,
+        in_thread: bool,
+        narrow: Callable[[Trace], Trace] = lambda trace: trace,
     ) -> None:
-        """Follow messages. With `in_thread`, their thread has later ones that may repeat them."""
+        """Follow messages, or what `narrow` leaves of each.
+
+        With `in_thread`, their thread has later ones that may repeat them.
+        """
         session, keys = self._session, {message_key(link.id) for link in links}
         self.sources |= keys
         edges = lineage.leading_from(session, keys)
         for other in threads.with_chains(session, thread.name) if in_thread else ():
             edges += [Edge(key, other.id, since=key // 2 + 1) for key in keys]
         traces = {
-            message_key(record.id): [_trace(record, new_text)]
+            message_key(record.id): [narrow(_trace(record))]
             for record in messages.records(session, thread.scope, {e.source // 2 for e in edges})
         }
         self._ahead += [(edge, traces.get(edge.source, ())) for edge in edges]
+        self._gone_words[thread.id].update(*(trace.words for (trace,) in traces.values()))
 
-    def drop_facts_of(self, thread: Thread, links: Sequence[Link]) -> None:
-        """Drop the facts that were taken from some messages, and their thread's diary entry."""
-        taken = ledger.taken_from(self._session, thread.scope, [link.id for link in links])
-        self.drop_facts(thread.scope, taken + facts.diary(self._session, thread.scope, [thread.id]))
+    def drop_facts_of(
+        self, thread: Thread, links: Sequence[Link], how: Literal["edited", "erased", "with thread"]
+    ) -> None:
+        """Drop the facts that were taken from some messages, and their thread's diary entry.
+
+        What is still true of them will be written again, so replies may go on repeating that.
+        """
+        session, gone = self._session, self._gone_words[thread.id]
+        taken = ledger.taken_from(session, thread.scope, [link.id for link in links])
+        self.drop_facts(thread.scope, taken, only=gone if how == "edited" else None)
+        entries = facts.diary(session, thread.scope, [thread.id])
+        self.drop_facts(thread.scope, entries, only=None if how == "with thread" else gone)
 
     def drop_facts(
-        self, scope: int, rows: Iterable[FactRow], *, is_forgotten: bool = False
+        self,
+        scope: int,
+        rows: Iterable[FactRow],
+        *,
+        is_forgotten: bool = False,
+        only: Set[str] | None = None,
     ) -> None:
+        """Drop facts, and follow them, or `only` some of their words."""
         new = {fact_key(fact.id): fact for fact in rows if fact_key(fact.id) not in self.sources}
         if not new:
             return
         self.sources |= new.keys()
+        whole = {key: trace_of(fact.text, is_told=True) for key, fact in new.items()}
         traces = {
-            key: [trace_of(fact.text, is_told=True)._replace(is_forgotten=is_forgotten)]
-            for key, fact in new.items()
+            key: [(x if only is None else x.within(only))._replace(is_forgotten=is_forgotten)]
+            for key, x in whole.items()
         }
         edges = lineage.leading_from(self._session, new)
         for fact, message, _ in (
@@ -113,7 +144,7 @@ class Walk:
         withdraw(session, thread, links)
         self.summaries += len(tiling.outdate(session, thread, links))
         lineage.withhold(session, thread.scope, [link.id for link in links])
-        self.drop_facts(thread.scope, facts.diary(session, thread.scope, [thread.id]))
+        self.drop_facts_of(thread, [], "edited")
         self.threads[thread.id] = changed(session, thread)
 
     def finish(self, remove_quotes: Callable[[Thread, list[Link]], None] | None = None) -> None:
@@ -144,38 +175,63 @@ class Walk:
     def find_echoes(self, thread: Thread, since: int, traces: Collection[Trace]) -> None:
         """Withhold what repeats these traces, from a row id on, and follow that in turn."""
         session, thread = self._session, threads.get(self._session, thread.id)
-        hidden, forgotten = lineage.withheld(session, thread), [t for t in traces if t.is_forgotten]
+        hidden = lineage.withheld(session, thread)
         ids = lineage.rows_around(session, thread, since, _BACKGROUND)
-        known, found = set[str](), set[int]()
-        for start in range(0, len(ids), _READ_AT_ONCE):
-            for record in messages.records(
-                session, thread.scope, ids[start : start + _READ_AT_ONCE]
-            ):
-                words = words_of(full_text(record.message))
-                # What the user says is their own, whatever the model had been given.
-                is_own = role_of(record.message) in ("user", "system") and not thread.chain
-                wanted, excused = (forgotten, words) if is_own else (traces, known)
-                if record.id >= since and repeats(words, wanted, excused):
-                    found.add(record.id)
-                elif (record.id < since or is_own) and record.id not in hidden:
-                    known |= words
+        usual, known, found = self._usual_words(thread), set[str](), dict[int, Trace]()
+        for record in _records(session, thread.scope, ids):
+            words = words_of(full_text(record.message))
+            # What the user says is their own, whatever the model had been given.
+            is_own = role_of(record.message) in ("user", "system") and not thread.chain
+            if record.id < since:
+                echo = None
+            elif is_own:
+                echo = self._mention(record, traces)
+            else:
+                echo = usual.echo(words, traces, known)
+            if echo:
+                found[record.id] = echo
+            elif (record.id < since or is_own) and record.id not in hidden:
+                known |= words
         self.sources.update(map(message_key, found))
         for edge in lineage.leading_from(session, map(message_key, found)):
             if new := set(traces) - self._followed[edge]:
                 self._followed[edge] |= new
                 self._ahead.append((edge, new))
-        if found - hidden:
-            self.withhold(thread, messages.links_by(session, thread, "id", found - hidden))
+        self._gone_words[thread.id].update(*(trace.words for trace in found.values()))
+        if fresh := found.keys() - hidden:
+            self.withhold(thread, messages.links_by(session, thread, "id", fresh))
+        for row in fresh:
+            note_reason(session, thread.scope, row, found[row])
         # An agent may have kept it as a fact of its own.
-        later = [key for key in ids if key >= since]
-        kept = [
-            f
-            for f in ledger.taken_from(session, thread.scope, later)
-            if f.stated == facts.STATED_IN_A_TURN
-        ]
-        self.drop_facts(
-            thread.scope, [f for f in kept if repeats(words_of(f.text) - known, traces, known)]
-        )
+        later = ledger.taken_from(session, thread.scope, [key for key in ids if key >= since])
+        kept = (fact for fact in later if fact.stated == facts.STATED_IN_A_TURN)
+        copies = [fact for fact in kept if usual.echo(words_of(fact.text) - known, traces, known)]
+        self.drop_facts(thread.scope, copies)
+
+    def _mention(self, record: Record, traces: Iterable[Trace]) -> Trace | None:
+        """Return the forgotten fact that a user's message says, unless it stands for another."""
+        text = full_text(record.message)
+        for trace in traces:
+            if trace.is_forgotten and says_again(text, trace):
+                staying = ledger.taken_from(self._session, record.scope, [record.id])
+                if not any(words_of(x.text) > trace.words for x in staying if not x.diary_of):
+                    return trace
+        return None
+
+    def _usual_words(self, thread: Thread) -> Usual:
+        session, scope = self._session, thread.scope
+
+        def words_in(ids: Sequence[int]) -> list[frozenset[str]]:
+            texts = (full_text(record.message) for record in _records(session, scope, ids))
+            return [words_of(text[:_BACKGROUND_CHARACTERS]) for text in texts]
+
+        if scope not in self._usual:
+            # An agent wrote a chain's requests.
+            own = lineage.latest(session, scope, "user", 0 if thread.chain else _OWN_BACKGROUND)
+            said = [row for row, is_kept in own if is_kept and message_key(row) not in self.sources]
+            replies = [row for row, _ in lineage.latest(session, scope, "assistant", _BACKGROUND)]
+            self._usual[scope] = Usual.of(words_in(said), words_in(replies))
+        return self._usual[scope]
 
 
 def withhold_repeats(session: Session, thread: Thread, added: Sequence[Record]) -> None:
@@ -190,8 +246,15 @@ def withhold_repeats(session: Session, thread: Thread, added: Sequence[Record]) 
     start = covered(summaries.shown(session, thread))
     in_sight = sorted(x.id for x in links if x.active == CURRENT and x.position >= start)
     records = messages.records(session, thread.scope, [*in_sight[-_WITHHELD_IN_SIGHT:], *copies])
-    if records:
-        walk.find_echoes(thread, added[0].id, list(map(_trace, records)))
+    reasons = lineage.reasons(session, thread.scope, [record.id for record in records])
+    traces = [
+        _trace(record)._replace(is_told=reason["is_told"]).within(set(reason["words"]))
+        if (reason := reasons.get(record.id))
+        else _trace(record)
+        for record in records
+    ]
+    if traces and any(thread.chain or role_of(record.message) != "user" for record in added):
+        walk.find_echoes(thread, added[0].id, traces)
     walk.finish()
 
 
@@ -210,9 +273,20 @@ def changed(session: Session, thread: Thread) -> Thread:
     return threads.get(session, thread.id)
 
 
-def _trace(record: Record, but_for: str = "") -> Trace:
-    is_told = role_of(record.message) == "user"
-    return trace_of(full_text(record.message), is_told=is_told, but_for=but_for)
+def note_reason(session: Session, scope: int, row: int, trace: Trace) -> None:
+    """Keep which of a withheld message's words a later one may not repeat."""
+    lineage.set_reason(
+        session, scope, row, {"is_told": trace.is_told, "words": sorted(trace.words)}
+    )
+
+
+def _records(session: Session, scope: int, ids: Sequence[int]) -> Iterator[Record]:
+    for start in range(0, len(ids), _READ_AT_ONCE):
+        yield from messages.records(session, scope, ids[start : start + _READ_AT_ONCE])
+
+
+def _trace(record: Record) -> Trace:
+    return trace_of(full_text(record.message), is_told=role_of(record.message) == "user")
 
 
 def _live(links: Iterable[Link]) -> list[Link]:

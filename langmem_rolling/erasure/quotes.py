@@ -87,7 +87,7 @@ def note_stored(core: Core, session: Session, thread: Thread, added: Sequence[Re
 
 def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
     """Erase a stored turn's quotes of what is gone or no longer shared. Tell if there were any."""
-    has_left = yield from follow_departures(core, stored.thread)
+    has_left = yield from follow_departures(core, Caller(stored.thread.name))
     refs = {ref for quoted in _due(core, listing, stored) for ref in quoted}
     if not (refs and (gone := gone_among(core, Caller(stored.thread.name), refs))):
         return has_left
@@ -96,22 +96,24 @@ def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
     return True
 
 
-def follow_departures(core: Core, thread: Thread) -> Flow[bool]:
+def follow_departures(core: Core, caller: Caller) -> Flow[bool]:
     """Take a team's text out of the threads of a user who has left it. Return if there was any."""
     if core.settings.shared_ids is None:
         return False
     with core.database.read() as session:
-        owner = with_owner(session, thread)
-        read = lineage.scopes_read_by(session, owner.scope)
-    if not (read and (left := read - sharing.scopes(core, owner.user_id).keys())):
+        thread = threads.find(session, caller.thread_id) if caller.thread_id else None
+        user_id = (thread and thread.user_id) or caller.user_id or ""
+        reader = threads.find_scope(session, user_id) or 0
+        read = lineage.scopes_read_by(session, reader)
+    if not (read and (left := read - sharing.scopes(core, user_id).keys())):
         return False
 
     def remove(session: Session) -> Removed:
-        session.lock(owner.scope)
-        own = [one.id for one in threads.with_their_chains(session, owner.scope)]
-        removal = Removal(session, owner.scope, core.hooks)
+        session.lock(reader)
+        own = [one.id for one in threads.with_their_chains(session, reader)]
+        removal = Removal(session, reader, core.hooks)
         for scope in sorted(left):
-            removal.along(lineage.cut_off(session, scope, owner.scope, own))
+            removal.along(lineage.cut_off(session, scope, reader, own))
         return removal.finish()
 
     # The team still has the text, so the file needn't be rewritten for it.

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from langmem_rolling._internal.hooks import Hooks
-from langmem_rolling.erasure.lineage import Walk, changed
+from langmem_rolling.erasure.echoes import Words, trace_of, words_of
+from langmem_rolling.erasure.lineage import Walk, changed, note_reason
 from langmem_rolling.erasure.marks import CALL, quoted_by
 from langmem_rolling.facts import ledger, standing
+from langmem_rolling.messages.text import full_text
 from langmem_rolling.storage import (
     facts,
     items,
@@ -20,7 +22,7 @@ from langmem_rolling.storage import (
     uploads,
 )
 from langmem_rolling.storage.columns import place_of
-from langmem_rolling.storage.messages import CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link
+from langmem_rolling.storage.messages import CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link, Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
@@ -107,9 +109,22 @@ class Removal:
         rows = ledger.with_history(session, scope, ids)
         self._walk.drop_facts(scope, rows, is_forgotten=not has_faded)
         facts.mark(session, scope, sources, facts.READ)
+        forgotten = words_of("\n".join(fact.text for fact in rows))
         for record in () if has_faded else messages.records(session, scope, sources):
-            thread = threads.get(session, record.thread)
-            self._withhold(thread, messages.links_by(session, thread, "id", [record.id]))
+            self.withhold(record, forgotten)
+
+    def withhold(self, record: Record, about: Words = frozenset()) -> None:
+        """Withhold what a user said. Of a message on several things, only `about` may not recur."""
+        thread = threads.get(self._session, record.thread)
+        links = messages.links_by(self._session, thread, "id", [record.id])
+        whole = trace_of(full_text(record.message), is_told=True)
+        trace = whole._replace(
+            clauses=tuple(c for c in whole.clauses if c & about) or whole.clauses
+        )
+        trace = trace.within(Words().union(*trace.clauses))._replace(is_forgotten=True)
+        self._walk.from_messages(thread, links, in_thread=True, narrow=lambda _: trace)
+        self._walk.withhold(thread, links)
+        note_reason(self._session, thread.scope, record.id, trace)
 
     def along(self, edges: Sequence[lineage.Edge]) -> None:
         """Erase what came by these edges, from sources that stay or have gone already."""
@@ -137,10 +152,6 @@ class Removal:
         anything = bool(self._count or dropped or walk.threads or self._uncounted_went)
         return Removed(self._count, anything, self._whole)
 
-    def _withhold(self, thread: Thread, links: Sequence[Link]) -> None:
-        self._walk.from_messages(thread, links, in_thread=True)
-        self._walk.withhold(thread, links)
-
     def _of_quotes(self, thread: Thread, links: list[Link]) -> None:
         """Erase our tools' results. A call that stated or named a fact holds its text too."""
         session, calls = self._session, []
@@ -154,7 +165,8 @@ class Removal:
                 if (result.message.name or "").endswith("forget_fact"):
                     # So does the request to forget it.
                     at = messages.nearest(session, thread, ("user",), link.position, back=True) or 0
-                    self._withhold(thread, messages.links(session, thread, at, at + 1))
+                    for request in messages.branch(session, thread, at, at + 1):
+                        self.withhold(request)
         self.of_messages(thread, links, are_quotes=True)
         self.of_messages(thread, calls)
 
@@ -186,7 +198,7 @@ class Removal:
         messages.blank(session, thread.scope, ids, how)
         self._blanked.update(ids)
         self._add(Erased(messages=len(ids)))
-        self._walk.drop_facts_of(thread, links)
+        self._walk.drop_facts_of(thread, links, "erased" if how == ERASED_ALONE else "with thread")
         changed(session, threads.get(session, thread.id))
 
     def _add(self, count: Erased) -> None:

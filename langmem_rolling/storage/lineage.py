@@ -1,7 +1,8 @@
 """Queries on what each message and fact has gone into, and on the messages that are withheld."""
 
+import json
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from langmem_rolling.storage import facts, messages
 from langmem_rolling.storage.columns import among
@@ -99,6 +100,28 @@ def withhold(session: Session, scope: int, ids: Iterable[int]) -> None:
     chosen, keys = among(session, "id", ids)
     sql = f"UPDATE memory_messages SET unread = {facts.WITHHELD} WHERE scope = ? AND {chosen}"
     session.execute(sql, [scope, keys])
+
+
+def set_reason(session: Session, scope: int, message: int, reason: object) -> None:
+    """Note what a message is withheld for."""
+    sql = "UPDATE memory_messages SET withheld_for = ? WHERE scope = ? AND id = ?"
+    session.execute(sql, [json.dumps(reason), scope, message])
+
+
+def reasons(session: Session, scope: int, ids: Iterable[int]) -> dict[int, Any]:
+    chosen, keys = among(session, "id", ids)
+    sql = f"SELECT id, withheld_for FROM memory_messages WHERE scope = ? AND {chosen}"
+    return {key: json.loads(text) for key, text in session.execute(sql, [scope, keys]) if text}
+
+
+def latest(session: Session, scope: int, role: str, limit: int) -> list[tuple[int, bool]]:
+    """Return the row ids of a scope's last messages in a role, and whether each can be recalled."""
+    rows = session.execute(
+        """SELECT id, active, unread FROM memory_messages
+           WHERE scope = ? AND role = ? AND erased = 0 ORDER BY id DESC LIMIT ?""",
+        [scope, role, limit],
+    )
+    return [(key, active == 1 and state != facts.WITHHELD) for key, active, state in rows]
 
 
 def withheld(session: Session, thread: Thread) -> set[int]:

@@ -114,7 +114,8 @@ def overwrite(session: Session, record: Record, message: BaseMessage) -> Record:
     digest = digest_of(message)
     session.execute(
         """UPDATE memory_messages
-           SET digest = ?, id_hash = ?, pinned = ?, role = ?, speaker = ?, body = ?
+           SET digest = ?, id_hash = ?, pinned = ?, role = ?, speaker = ?, body = ?,
+               withheld_for = NULL
            WHERE scope = ? AND id = ?""",
         [digest, *_columns(message), record.scope, record.id],
     )
@@ -137,7 +138,7 @@ def blank(session: Session, scope: int, ids: Iterable[int], erased: int) -> None
     session.execute(
         f"""UPDATE memory_messages
             SET erased = ?, body = NULL, given = NULL, speaker = NULL, pinned = 0,
-                created_at = 0, utc_offset = 0, mentioned_at = 0, mentions = 0
+                created_at = 0, utc_offset = 0, mentioned_at = 0, mentions = 0, withheld_for = NULL
             WHERE scope = ? AND {chosen}""",
         [erased, scope, keys],
     )

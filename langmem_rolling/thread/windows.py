@@ -14,7 +14,6 @@ from langmem_rolling.facts import standing
 from langmem_rolling.identity import sharing
 from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.messages.identity import key_of
-from langmem_rolling.storage import threads
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.thread import incognito, resent, storing
@@ -64,11 +63,7 @@ def open_window(core: Core, turn: Turn) -> Flow[OpenWindow]:
 
 def _open_in_ram(core: Core, turn: Turn, frame: Frame) -> Flow[OpenWindow]:
     caller = turn.caller
-    if core.settings.shared_ids and caller.thread_id:
-        with core.database.read() as session:
-            stored_thread = threads.find(session, caller.thread_id)
-        if stored_thread:
-            yield from quotes.follow_departures(core, stored_thread)
+    yield from quotes.follow_departures(core, caller)
     with storing.barring_the_refused(core, turn):
         listing, borrowed = incognito.read(
             core, caller, turn.listing, turn.origin, frame.limit, frame.counter

@@ -233,3 +233,66 @@ def test_an_export_keeps_pins_metadata_and_the_diary(memory, tmp_path):
     other = moved(memory, tmp_path)
     assert [(x.pinned, x.metadata) for x in other.facts("ming")] == [(True, {"from": "form"})]
     assert other.threads("ming")[1].diary == "The user said: “Plan my trip to Lisbon.”"
+
+
+def keep(fact):
+    return calling("remember_fact", fact, fact=fact)
+
+
+@pytest.mark.parametrize(
+    ("told", "question", "echo"),
+    [
+        ("Last week I was diagnosed with diabetes.", "A dessert?", "With diabetes, try berries."),
+        ("我上周确诊了糖尿病，医生让我测血糖。", "推荐甜点", "考虑到您有糖尿病，建议吃酸奶。"),
+        ("I have HIV.", "Can I get the flu jab?", "Yes, with HIV it is advised."),
+        ("My PIN is 731.", "What was my PIN?", "It is 731."),
+        ("My salary is 85000.", "What is my salary?", "You earn $85,000."),
+    ],
+)
+def test_one_telling_word_makes_an_echo(open_memory, told, question, echo):
+    memory = open_memory(max_tokens=4_000)
+    answer(memory, "a", told, "Noted.")
+    assert told in text_of(answer(memory, "b", question, echo).calls[0])
+    memory.forget(thread_id="a")
+    assert echo not in found(memory, echo)
+
+
+@pytest.mark.parametrize(
+    "ending", ["Thank you for calling Acme support today.", "还有什么可以帮您的吗？"]
+)
+def test_a_sign_off_is_no_echo(memory, ending):
+    fact = keep("Is allergic to peanuts.")
+    answer(memory, "t", "I am allergic to peanuts.", fact, f"No peanuts, then. {ending}")
+    memory.forget(fact_id=memory.facts("ming")[0].id)
+    for n in range(3):
+        answer(memory, "t", "Where is my parcel?", f"Its number is ZX{n}77Q. {ending}")
+        assert found(memory, f"ZX{n}77Q") == [f"Its number is ZX{n}77Q. {ending}"]
+    answer(memory, "t", "A snack?", f"Anything but peanuts. {ending}")
+    assert found(memory, "peanuts") == []
+
+
+def test_forgetting_one_persons_fact_keeps_anothers(memory):
+    for child in ("daughter", "son"):
+        said = f"My {child} is allergic to peanuts."
+        answer(memory, child, said, keep(f"Her {child} is allergic to peanuts."), "Done.")
+    memory.forget(fact_id=memory.facts("ming", "daughter")[0].id)
+    assert [fact.text for fact in memory.facts("ming")] == ["Her son is allergic to peanuts."]
+    assert found(memory, "peanuts") == ["My son is allergic to peanuts."]
+
+
+def test_mending_a_typo_withholds_nothing(memory):
+    answer(memory, "a", [HumanMessage("My blue kettle arived broken.", id="m")], "Sorry.")
+    answer(memory, "b", "Any news?", "Your broken blue kettle has the refund RF77120.")
+    mended = [HumanMessage("My blue kettle arrived broken.", id="m"), *memory.history("a")[1:]]
+    memory.prepare(mended, thread_id="a")
+    assert found(memory, "RF77120") == ["Your broken blue kettle has the refund RF77120."]
+
+
+def test_a_read_only_call_of_someone_who_has_left_a_team_recalls_no_echo(open_memory):
+    teams = {"ming": ["team"]}
+    memory = open_memory(shared_ids=teams.get)
+    memory.add("We ship with Qorvex.", thread_id="plans", user_id="team")
+    answer(memory, "t", "Who do we ship with?", "With Qorvex.")
+    teams.clear()
+    where = {"thread_id": "new", "user_id": "ming", "memory_mode": "read_only"}
+    assert "Qorvex" not in text_of(memory.prepare("Who did we ship with?", **where).messages)

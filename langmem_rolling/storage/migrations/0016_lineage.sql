@@ -15,6 +15,8 @@ CREATE INDEX memory_lineage_shared ON memory_lineage (shared, thread) WHERE shar
 CREATE INDEX memory_readers_by_reader ON memory_readers (reader, scope);
 -- A withheld message stays in its thread, and the memory makes nothing of it.
 CREATE INDEX memory_messages_withheld ON memory_messages (scope, thread, unread) WHERE unread = -2;
+-- Those of its words for which it is withheld, if not all, as JSON.
+ALTER TABLE memory_messages ADD COLUMN withheld_for TEXT;
 
 -- From 1 to 3, and whether it is expected to stay true for years.
 ALTER TABLE memory_facts ADD COLUMN importance INTEGER NOT NULL DEFAULT 2;
