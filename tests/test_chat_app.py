@@ -234,6 +234,18 @@ def test_a_citation_names_its_speaker_and_local_day_and_leads_to_its_message(pag
     )
 
 
+def test_the_script_quotes_the_best_excerpt_and_a_changed_one_is_marked(page, expect):
+    send(page, "Remember that my locker code is 4417")
+    edit(page, page.locator("#facts"), "My locker code is 9902")
+    expect(page.locator("#facts p")).to_have_text(["My locker code is 9902"])
+    send(page, "I keep bees")
+    click(page, "New chat")
+    send(page, "What is my locker code?")
+    expect(page.locator(".assistant > p")).to_contain_text("my locker code is 4417")
+    expect(page.locator("details p").first).to_contain_text("4417 (since changed)")
+    expect(page.locator("details")).to_contain_text("You: I keep bees")
+
+
 def test_facts_and_the_profile_can_be_added_and_a_stale_tab_undoes_nothing(page, memory, expect):
     edit(page, page.locator("#profile li").nth(1), "Hualien")
     expect(page.locator("#profile")).to_contain_text("city: Hualien")
@@ -257,6 +269,7 @@ def test_a_phone_shows_several_chats_and_a_reload_stays_incognito(page, memory, 
     page.reload()
     expect(page.get_by_label("Incognito")).to_be_checked()
     expect(page.locator("#threads li").nth(5)).to_be_in_viewport()
+    expect(page.locator("#composer")).to_be_in_viewport(ratio=1)
 
 
 def test_incognito_recalls_nothing_and_keeps_nothing(page, memory, server, expect):

@@ -1,18 +1,23 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
+from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from langchain.chat_models import init_chat_model
 
+import langmem_rolling
+from langmem_rolling import Context, Explanation, Fact, Hit, RollingMemory, ThreadInfo
 from tests.support.pages import parsed, run_examples
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [README, *DOCS, ROOT / "notebooks" / "README.md"]
+PAGES = [README, ROOT / "CHANGELOG.md", *DOCS, ROOT / "notebooks" / "README.md"]
 MODEL = re.compile(r"\b(?:openai|anthropic|google_genai):[a-z][\w.-]*\w")
 
 
@@ -49,6 +54,18 @@ def broken_links(page):
     return broken
 
 
+def shown_outputs(page):
+    """Yield each line of the text blocks that directly follow an example which prints."""
+    for code, shown in pairwise(parsed(page)):
+        if (code.info, shown.info) == ("python", "text") and "print(" in code.content:
+            yield from shown.content.splitlines()
+
+
+def undated(text):
+    """Blank what depends on the day, and on how many messages a model wrote."""
+    return re.sub(r"(\w+day )?\d{4}-\d\d-\d\d|archive:\d+", "…", text)
+
+
 def name(page):
     return page.relative_to(ROOT).as_posix()
 
@@ -56,13 +73,33 @@ def name(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```py" in page.read_text(encoding="utf-8")], ids=name
 )
-def test_a_pages_examples_run(page, assert_examples_run):
+def test_a_pages_examples_run_and_print_what_it_shows(page, assert_examples_run, capsys):
     assert_examples_run(page)
+    printed = undated(capsys.readouterr().out).splitlines()
+    assert [line for line in shown_outputs(page) if undated(line) not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_a_pages_relative_links_resolve(page):
     assert broken_links(page) == []
+
+
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=name)
+def test_a_notebooks_relative_links_resolve(notebook):
+    linked = re.findall(r"\]\(([\w./-]+)[#)]", notebook.read_text(encoding="utf-8"))
+    assert [link for link in linked if not (notebook.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_public_name_argument_and_field():
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    members = {name for name in vars(RollingMemory) if not name.startswith("_")}
+    members -= {"async_", *(f"a{name}" for name in members)}
+    wanted = {*langmem_rolling.__all__, *members}
+    for call in filter(callable, [RollingMemory, *map(vars(RollingMemory).get, members)]):
+        wanted |= inspect.signature(call).parameters.keys() - {"self"}
+    for value in (Context, Hit, Fact, ThreadInfo, Explanation):
+        wanted |= {field.name for field in fields(value)}
+    assert wanted - set(re.findall(r"\w+", reference)) == set()
 
 
 def test_the_readmes_table_lists_every_page():

@@ -16,6 +16,10 @@ RECALLED = re.compile(r"(?m)^.*\barchive:\d+.*?\] user: (.+)$")
 HELP = "I am a scripted model. Say “Remember that …” or “Fail”, or ask about another chat."
 
 
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
 class ScriptedModel(BaseChatModel):
     @property
     def _llm_type(self) -> str:
@@ -40,7 +44,9 @@ class ScriptedModel(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk("", tool_calls=[call]))
             return
         elif recalled := RECALLED.findall(last.text):
-            reply = f"You told me: {recalled[-1]}"
+            asked = words(last.text.rpartition("</recalled>")[2])
+            best = max(reversed(recalled), key=lambda said: len(words(said) & asked))
+            reply = f"You told me: {best}"
         else:
             reply = HELP
         for word in re.findall(r"\S+\s*", reply):
