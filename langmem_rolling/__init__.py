@@ -15,6 +15,7 @@ from langmem_rolling.errors import (
 
 if TYPE_CHECKING:
     from langmem_rolling.graph import MemoryState, Nodes
+    from langmem_rolling.integrations.store.store import RollingStore
     from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
     from langmem_rolling.integrations.wrap import WrappedModel
     from langmem_rolling.memory import RollingMemory
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
         Fact,
         Hit,
         Imported,
+        Skipped,
+        Source,
         Synced,
         ThreadInfo,
     )
@@ -47,6 +50,9 @@ __all__ = [
     "OwnershipError",
     "RollingMemory",
     "RollingMemoryError",
+    "RollingStore",
+    "Skipped",
+    "Source",
     "StorageError",
     "Synced",
     "ThreadInfo",
@@ -64,6 +70,7 @@ _HOMES = {
     "WrappedModel": "integrations.wrap",
     "OpenAIVectorStore": "integrations.vector_store.option",
     "RollingMemory": "memory",
+    "RollingStore": "integrations.store.store",
     "pin": "messages.identity",
 }
 

@@ -106,7 +106,7 @@ class RollingMemory:
         summary_prompt: Replaces our instructions to the summariser.
         fact_prompt: Replaces our instructions on what counts as a fact.
         summary_role: The role of the message that holds facts and summaries.
-        timeout: Seconds for each of the memory's own calls to a model, summariser or retriever.
+        timeout: Seconds for each call to the memory's model, summariser, embedder or retrievers.
         extract_facts: Whether the model extracts lasting facts about each user.
         profile: A Pydantic model whose fields extraction fills. Each field is a fact with a key.
         half_life: How long an unmentioned memory takes to fade by half. With None, none fades.

@@ -20,7 +20,6 @@ from langgraph.runtime import Runtime
 from langmem_rolling._internal import flow
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Call, Flow, both
-from langmem_rolling._internal.langgraph_internals import nodes_around, step_of
 from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import Caller, identify
@@ -30,7 +29,7 @@ from langmem_rolling.messages.providers.caching import without_our_marks
 from langmem_rolling.messages.providers.limits import input_limit, refuse_server_state
 from langmem_rolling.storage import threads
 from langmem_rolling.thread.conversation import Kind
-from langmem_rolling.thread.open_thread import agents_thread, model_call
+from langmem_rolling.thread.open_thread import end_of_agent, model_call
 from langmem_rolling.window.fit import Window
 from langmem_rolling.window.tokens import REPLY_PRIMING
 
@@ -106,11 +105,7 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             return None
         config, messages = _running_config(), state["messages"]
         caller = identify(self._core.settings, config, runtime.context)
-        thread = agents_thread(self._core, caller, config, messages, self._kind)
-        is_subgraph = len(list(nodes_around(config))) > 1
-        barred = yield from thread.end_turn(
-            config, messages, step_of(config), is_subgraph=is_subgraph
-        )
+        barred = yield from end_of_agent(self._core, caller, config, messages, self._kind)
         return {"messages": [RemoveMessage(key) for key in barred if key]} if barred else None
 
     wrap_model_call, awrap_model_call = both(_wrap_model_call)

@@ -90,15 +90,11 @@ class OpenThread:
         *,
         is_last_write: bool = False,
         is_subgraph: bool = False,
-    ) -> Flow[set[str | None]]:
-        """Archive what a state has gained since its last model call. Return the ids to remove."""
+    ) -> Flow[None]:
+        """Archive what a state has gained since its last model call."""
         if self.caller.thread_id is None or self.caller.mode != "on" or not state:
-            return set()
-        known = self._origin(config)
-        said = [message for message in state if message.id not in self.barred]
-        # A turn that was erased while it ran keeps its messages, to have an answer to give.
-        is_erased = self.seen and self._last_seen(said) is None
-        said = list(state) if is_erased else said
+            return
+        known, said = self._origin(config), self._without_barred(state)
         last = self._last_seen(said)
         if has_dropped := not is_subgraph and self._has_dropped(said, _THE_END):
             turn = Turn(self.caller, Listing.of(said), self._taking_back(known))
@@ -119,8 +115,22 @@ class OpenThread:
             yield from archive(self.core, replace(turn, flush=is_last_write or not self.flushes))
         if is_subgraph and said and not self.caller.chain:
             self.subgraph_ends[key_of(said[-1])] = step_of(config)
-        is_removable = known.checkpointed and not is_erased
-        return self.barred & {message.id for message in state} if is_removable else set()
+
+    def ids_to_remove(
+        self, config: RunnableConfig, state: Sequence[BaseMessage]
+    ) -> set[str | None]:
+        """Return what a saver would otherwise hand to the thread's next run."""
+        staying = {message.id for message in self._without_barred(state)}
+        return (
+            {message.id for message in state} - staying
+            if self._origin(config).checkpointed
+            else set()
+        )
+
+    def _without_barred(self, state: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        said = [message for message in state if message.id not in self.barred]
+        # A turn that was erased while it ran keeps its messages, to have an answer to give.
+        return state if self.seen and self._last_seen(said) is None else said
 
     def has_archived(self, state: Sequence[BaseMessage]) -> bool:
         """Tell whether the run has archived this state to its very end."""
@@ -256,19 +266,24 @@ def model_call(
     return ModelCall(thread, turn, is_in_state or agent_state is not None)
 
 
-def agents_thread(
+def end_of_agent(
     core: Core,
     caller: Caller,
     config: RunnableConfig,
     state: Sequence[BaseMessage],
     kind: Kind | None,
-) -> OpenThread:
-    """Return the thread or the chain of the agent whose node is running."""
+) -> Flow[set[str | None]]:
+    """See that an agent's turn is archived, even if no model was called. Return ids to remove."""
     nodes = _nodes(caller, config)
     chain, _ = place_of(nodes, state, kind, _tool_call(caller, config), state)
     thread = _thread_of(core, replace(caller, chain=chain), config, nodes)
     thread.has_windows = True
-    return thread
+    if nodes:
+        # Other middleware may yet redact the reply.
+        thread.archive_at_end(config, nodes[0].graph)
+    else:
+        yield from thread.end_turn(config, state, step_of(config))
+    return thread.ids_to_remove(config, state)
 
 
 def config_in_run(config: RunnableConfig | None) -> RunnableConfig:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, after_agent
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -130,6 +130,16 @@ def test_memory_is_on_again_where_the_question_has_a_key_of_its_own(memory, save
     for question, where in (("Hi", config()), ("A secret", OFF), ("Thanks", config())):
         app.invoke({"question": question}, where)
     assert contents(memory.history("t")) == ["Hi", "Noted.", "Thanks", "Noted."]
+
+
+def test_a_reply_that_is_replaced_after_the_agent_is_never_archived(memory, saver):
+    @after_agent
+    def guard(state, runtime):
+        return {"messages": [AIMessage("I can't say.", id=state["messages"][-1].id)]}
+
+    model = ScriptedModel(reply=lambda _: "Unsafe words")
+    ask(create_agent(model, middleware=[guard, memory.middleware()], checkpointer=saver), "Hi")
+    assert contents(memory.history("t")) == ["Hi", "I can't say."]
 
 
 def test_a_refused_user_cannot_approve_the_owners_paused_call(memory, saver):
