@@ -62,7 +62,7 @@ class Settings:
     summary_role: Annotated[Literal["system", "user"], '"system" or "user"'] = "system"
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False), "a number of seconds above 0"] = 60
     extract_facts: _Flag = True
-    profile: Annotated[type[BaseModel] | None, "None, or a Pydantic model's class"] = None
+    profile: Annotated[type[BaseModel] | None, "a Pydantic model's class, or None"] = None
     half_life: Annotated[
         Annotated[timedelta, Field(gt=timedelta(0))] | None, "None, or a timedelta above zero"
     ] = timedelta(days=30)
@@ -103,6 +103,10 @@ class Settings:
     def zone(self) -> tzinfo | None:
         """The clock's time zone, in which days are counted and printed."""
         return UTC if self.clock is None else self.now().tzinfo
+
+    @property
+    def keeps_diary(self) -> bool:
+        return self.recall_scope == "user" and self.recall_tokens != 0
 
     def recall_budget(self, limit: int) -> int:
         """Return how many tokens of a window of this size recall may take."""

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 
+from langchain_core.messages import BaseMessage
+
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.facts import diary, ledger, profile
-from langmem_rolling.facts.prompt import Answer, Claim
+from langmem_rolling.facts import diary, ledger, profile, prompt
 from langmem_rolling.facts.support import Said, is_supported, sources_of, words_of
 from langmem_rolling.identity import speakers
 from langmem_rolling.messages.secrets import without_secrets
@@ -18,7 +18,6 @@ from langmem_rolling.settings import Settings
 from langmem_rolling.storage import facts, lineage, messages, threads
 from langmem_rolling.storage.facts import EXTRACTED, MINOR, READ, VITAL, FactRow
 from langmem_rolling.storage.lineage import Edge, fact_key, message_key
-from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.window.cut import cut_text
 from langmem_rolling.window.tokens import Counter
@@ -40,152 +39,128 @@ _LAST_QUESTION = re.compile(r"[^.!?。！？\n]{3,200}[?？](?=[^?？]{0,80}$)")
 _CODE = re.compile(r"^```\w+\n(?:[^`]|`(?!``)){200,}+```", re.MULTILINE)
 
 
-@dataclass(frozen=True)
 class Batch:
-    settings: Settings
-    scope: int
-    epoch: int
-    said: list[Said]
-    known: list[FactRow]
-    entries: dict[int, FactRow]
-    """What the diary has so far on their threads."""
-    guest: str
-    """Who said it all. A model that read two people at once could take one for the other."""
+    """As many of the first of some messages as fit in `room`, and the facts that bear on them."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         session: Session,
         settings: Settings,
         scope: int,
         ids: list[int],
         room: int,
         counter: Counter,
-    ) -> "Batch":
-        """Take as many of the first messages as fit in `room`, and the facts that bear on them."""
-        guest, ids = speakers.of_one_speaker(session, scope, ids)
-        said = sorted(
-            _fitting(session, scope, ids, room, counter),
-            key=lambda s: (s.record.created_at, s.record.id),
-        )
-        candidates = facts.of_profile(session, scope)
-        about = subjects("\n".join(f"{one.asked} {one.text[:2_000]}" for one in said))
-        candidates += with_keys(session, scope, about, _KNOWN_FACTS)
-        # A contradiction may share no word with its fact, so others fill the spare places.
-        candidates += facts.most_important(session, scope, _KNOWN_FACTS // 4)
-        candidates += facts.freshest(session, scope, _KNOWN_FACTS)
-        candidates = [fact for fact in dict.fromkeys(candidates) if not fact.diary_of]
-        known, left = [], max(room // 4, LEAST_ROOM // 2)
-        for fact in speakers.said_by(session, scope, candidates, guest)[:_KNOWN_FACTS]:
-            if (size := counter.text(fact.text) + 3) <= left:
-                known.append(fact)
-                left -= size
-        entries = diary.current(session, scope, list({one.record.thread for one in said}))
-        written = {
-            key: entry for key, entry in entries.items() if entry.importance > MINOR and not guest
+    ) -> None:
+        self._settings, self._scope = settings, scope
+        self._epoch = threads.scope_epoch(session, scope)
+        # A model that read two people at once could take one for the other.
+        self._guest, ids = speakers.of_one_speaker(session, scope, ids)
+        self.said = _fitting(_as_read(session, scope, ids, room * 3 // 4, counter), room, counter)
+        self.said.sort(key=lambda one: (one.record.created_at, one.record.id))
+        self.ids = [one.record.id for one in self.said]
+        self._threads = list(dict.fromkeys(one.record.thread for one in self.said))
+        self._known = self._known_facts(session, max(room // 4, LEAST_ROOM // 2), counter)
+        entries = {} if self._guest else diary.current(session, scope, self._threads)
+        self._entries = {key: entry for key, entry in entries.items() if entry.importance > MINOR}
+
+    def request(self) -> list[BaseMessage]:
+        known = {
+            number: without_secrets(speakers.unattributed(fact.text, self._guest))
+            for number, fact in self._known.items()
         }
-        return cls(
-            settings, scope, threads.scope_epoch(session, scope), said, known, written, guest
-        )
+        return prompt.request(self._settings, known, self._lines(), self._guest)
 
-    @property
-    def conversations(self) -> list[int]:
-        return list(dict.fromkeys(one.record.thread for one in self.said))
-
-    @property
-    def lines(self) -> list[tuple[list[str], str]]:
-        """Each message, led by its date wherever the day changes, with its lines of context."""
-        numbers, entries = self.conversations, dict(self.entries)
-        lines, thread, day = [], None, None
-        for one in self.said:
-            context = []
-            if one.record.thread != thread and (len(numbers) > 1 or entries):
-                thread = one.record.thread
-                earlier = (
-                    f". Earlier entry: {entries.pop(thread).text}" if thread in entries else ""
-                )
-                context.append(f"Conversation {numbers.index(thread) + 1}{earlier}")
-            context += [f"The assistant asked: {one.asked}"] if one.asked else []
-            # In its own time zone, which is the one that its "tomorrow" is in.
-            said_on = one.record.created_at.date()
-            lines.append(
-                (context, one.text if said_on == day else f"[{said_on:%A %Y-%m-%d}] {one.text}")
-            )
-            day = said_on
-        return lines
-
-    def store(self, session: Session, answer: Answer) -> list[FactRow] | None:
+    def store(self, session: Session, answer: prompt.Answer) -> list[FactRow] | None:
         """Store the facts and the diary. Return the facts, or None if the batch is out of date."""
-        scope, ids = self.scope, [one.record.id for one in self.said]
-        session.lock(scope)
+        session.lock(scope := self._scope)
         # Something was erased meanwhile, or another process has read the same messages.
-        states = set(facts.read_states(session, scope, ids).values())
-        if threads.scope_epoch(session, scope) != self.epoch or states != {1}:
+        states = set(facts.read_states(session, scope, self.ids).values())
+        if threads.scope_epoch(session, scope) != self._epoch or states != {1}:
             return None
         stored: dict[int, FactRow] = {}
         for number, claim in enumerate(answer.claims, 1):
             corrected = [stored[claim.corrects]] if claim.corrects in stored else []
             if fact := self._store_claim(session, claim, corrected):
                 stored[number] = fact
-        for number, thread in enumerate(self.conversations, 1):
-            if number in answer.diary and diary.is_kept(self.settings) and not self.guest:
+        for number, thread in enumerate(self._threads, 1):
+            if number in answer.diary and self._settings.keeps_diary and not self._guest:
                 own = [one for one in self.said if one.record.thread == thread]
                 entry = diary.write(session, own[-1].record, without_secrets(answer.diary[number]))
                 self._note_borrowing(session, entry, own)
-        facts.mark(session, scope, ids, READ)
+        facts.mark(session, scope, self.ids, READ)
         # Other threads learn of it at their next turn. Each time costs them their prompt cache.
         if any(fact.importance > MINOR and not fact.mentions for fact in stored.values()):
-            own_thread = self.conversations[0] if len(self.conversations) == 1 else 0
+            own_thread = self._threads[0] if len(self._threads) == 1 else 0
             facts.expire_standing(session, scope, but_for=own_thread)
-        logger.info("Read %d messages, and found %d facts.", len(ids), len(stored))
+        logger.info("Read %d messages, and found %d facts.", len(self.ids), len(stored))
         return list(stored.values())
 
+    def _known_facts(self, session: Session, room: int, counter: Counter) -> dict[int, FactRow]:
+        """Return the speaker's facts that the model is shown, by their numbers in the prompt."""
+        about = subjects("\n".join(f"{one.asked} {one.text[:2_000]}" for one in self.said))
+        found = facts.of_profile(session, scope := self._scope)
+        found += with_keys(session, scope, about, _KNOWN_FACTS)
+        # A contradiction may share no word with its fact, so others fill the spare places.
+        found += facts.most_important(session, scope, _KNOWN_FACTS // 4)
+        found += facts.freshest(session, scope, _KNOWN_FACTS)
+        found = [fact for fact in dict.fromkeys(found) if not fact.diary_of]
+        known = []
+        for fact in speakers.said_by(session, scope, found, self._guest)[:_KNOWN_FACTS]:
+            if (size := counter.text(fact.text) + 3) <= room:
+                known.append(fact)
+                room -= size
+        return dict(enumerate(known, prompt.FIRST_KNOWN))
+
+    def _lines(self) -> Iterator[str]:
+        """Yield each message after its context, and led by its date wherever the day changes."""
+        entries, thread, day = dict(self._entries), None, None
+        for number, one in enumerate(self.said, 1):
+            if one.record.thread != thread and (len(self._threads) > 1 or entries):
+                thread = one.record.thread
+                entry = f". Earlier entry: {entries.pop(thread).text}" if thread in entries else ""
+                yield f"(Conversation {self._threads.index(thread) + 1}{entry})"
+            if one.asked:
+                yield f"(The assistant asked: {one.asked})"
+            # In its own time zone, which is the one that its "tomorrow" is in.
+            said_on = one.record.created_at.date()
+            dated = "" if said_on == day else f"[{said_on:%A %Y-%m-%d}] "
+            yield f"{number}. {dated}{one.text}"
+            day = said_on
+
     def _store_claim(
-        self, session: Session, claim: Claim, corrected: list[FactRow]
+        self, session: Session, claim: prompt.Claim, corrected: list[FactRow]
     ) -> FactRow | None:
-        known = dict(enumerate(self.known, 1))
-        sources = sources_of(claim.text, claim.sources, self.said)
-        replaced = [
-            known[n] for n in claim.replaces if n in known and n != claim.contradicts
-        ] + corrected
-        shown = "\n".join([*(one.text for one in self.said), *(fact.text for fact in self.known)])
+        known, sources = self._known, sources_of(claim.text, claim.sources, self.said)
+        replaced = [known[n] for n in claim.replaces if n in known and n != claim.contradicts]
+        replaced += corrected
         # An application's own prompt may well want what was asked, or a guess.
-        if self.settings.fact_prompt is None and not is_supported(
-            claim.text, sources, " ".join(fact.text for fact in replaced), shown
-        ):
-            logger.info("Dropped a fact that its messages don't bear out.")
+        if self._settings.fact_prompt is None:
+            shown = [one.text for one in self.said] + [fact.text for fact in known.values()]
+            if not is_supported(claim.text, sources, [old.text for old in replaced], shown):
+                logger.info("Dropped a fact that its messages don't bear out.")
+                return None
+        text = speakers.attributed(without_secrets(claim.text, sources[-1].record.ref), self._guest)
+        field = claim.field if claim.field and self._settings.profile and not self._guest else None
+        try:
+            text = profile.text_of(self._settings.profile, field, text) if field else text
+        except InvalidInputError:
+            logger.info("Dropped a value that the profile doesn't take.")
             return None
         said_at = max(source.record.created_at for source in sources)
-        text = speakers.attributed(without_secrets(claim.text, sources[-1].record.ref), self.guest)
+        until = claim.until and min(claim.until, _LAST_DAY)
         new = ledger.statement(
             text,
             said_at,
             EXTRACTED,
-            importance=claim.importance,
-            lasting=claim.lasting,
-            expires_at=claim.until
-            and datetime.combine(min(claim.until, _LAST_DAY), time.max, said_at.tzinfo),
+            field=field,
+            importance=VITAL if field else claim.importance,
+            lasting=bool(field) or claim.lasting,
+            expires_at=until and datetime.combine(until, time.max, said_at.tzinfo),
             contradicts=known[claim.contradicts].id if claim.contradicts in known else None,
         )
-        if claim.field and self.settings.profile and not self.guest:
-            try:
-                text = profile.text_of(self.settings.profile, claim.field, text)
-            except InvalidInputError:
-                logger.info("Dropped a value that the profile doesn't take.")
-                return None
-            new = replace(
-                new,
-                text=text,
-                digest=ledger.digest_of(text),
-                field=claim.field,
-                importance=VITAL,
-                lasting=True,
-            )
         repeated = None if replaced or claim.field else known.get(claim.repeats or 0)
-        keys, replaces = [source.record.id for source in sources], [fact.id for fact in replaced]
-        fact = ledger.record(
-            session, self.scope, new, keys, replaces, repeated.id if repeated else None
-        )
+        keys, replaces = [source.record.id for source in sources], [old.id for old in replaced]
+        fact = ledger.record(session, self._scope, new, keys, replaces, repeated)
         if not fact.mentions:
             self._note_borrowing(session, fact, sources)
         return fact
@@ -193,9 +168,8 @@ class Batch:
     def _note_borrowing(self, session: Session, fact: FactRow, sources: Sequence[Said]) -> None:
         """Record what else the model read that has a word of the fact which its sources lack."""
         borrowed = words_of(fact.text).difference(*(words_of(one.text) for one in sources))
-        read = {
-            fact_key(one.id): words_of(one.text) for one in (*self.known, *self.entries.values())
-        }
+        shown = *self._known.values(), *self._entries.values()
+        read = {fact_key(one.id): words_of(one.text) for one in shown}
         for one in self.said:
             read[message_key(one.record.id)] = words_of(one.text)
             read |= {message_key(one.question.id): words_of(one.asked)} if one.question else {}
@@ -205,40 +179,35 @@ class Batch:
         lineage.add(session, [Edge(key, 0, fact.id) for key in lenders])
 
 
-def _fitting(
-    session: Session, scope: int, ids: list[int], room: int, counter: Counter
-) -> list[Said]:
-    chosen: list[Said] = []
-    used = 0
+def _as_read(
+    session: Session, scope: int, ids: list[int], most: int, counter: Counter
+) -> Iterator[Said]:
+    """Yield messages as the model is to read them, each cut to `most` tokens."""
     for start in range(0, len(ids), _READ_AT_ONCE):
         some = ids[start : start + _READ_AT_ONCE]
-        read = {record.id: record for record in messages.records(session, scope, some)}
-        short = [
-            key for key, record in read.items() if len(own_words(record.message)) <= _SHORT_ANSWER
-        ]
+        records = {record.id: record for record in messages.records(session, scope, some)}
+        short = [key for key in some if len(own_words(records[key].message)) <= _SHORT_ANSWER]
         before = facts.replies_before(session, scope, short)
-        read |= {record.id: record for record in messages.records(session, scope, before.values())}
+        records |= {reply.id: reply for reply in messages.records(session, scope, before.values())}
         for key in some:
-            one = _said(read[key], read.get(before.get(key, 0)), room * 3 // 4, counter)
-            same_day = (
-                chosen and chosen[-1].record.created_at.date() == one.record.created_at.date()
-            )
-            same_thread = chosen and chosen[-1].record.thread == one.record.thread
-            used += (
-                counter.text(one.text) + (3 if same_day else 15) + (0 if same_thread else _ENTRY)
-            )
-            used += counter.text(one.asked) + 6 if one.asked else 0
-            if chosen and used > room:
-                return chosen
-            chosen.append(one)
+            record, reply = records[key], records.get(before.get(key, 0))
+            text = without_secrets(_CODE.sub("[code]", own_words(record.message)), record.ref)
+            text = cut_text(text, most, counter).strip()
+            ending = without_secrets(content_text(reply.message)[-2_000:])[-400:] if reply else ""
+            asked = question[0].strip() if (question := _LAST_QUESTION.search(ending)) else ""
+            yield Said(record, text, reply if asked else None, asked, words_of(f"{asked} {text}"))
+
+
+def _fitting(said: Iterable[Said], room: int, counter: Counter) -> list[Said]:
+    """Return the first message, and as many more as fit in `room` with their dates and headings."""
+    chosen: list[Said] = []
+    thread = day = None
+    for one in said:
+        room -= counter.text(one.text) + (counter.text(one.asked) + 6 if one.asked else 0)
+        room -= 3 if one.record.created_at.date() == day else 15
+        room -= 0 if one.record.thread == thread else _ENTRY
+        if chosen and room < 0:
+            break
+        chosen.append(one)
+        thread, day = one.record.thread, one.record.created_at.date()
     return chosen
-
-
-def _said(record: Record, reply: Record | None, most: int, counter: Counter) -> Said:
-    text = without_secrets(_CODE.sub("[code]", own_words(record.message)), record.ref)
-    text = cut_text(text, most, counter).strip()
-    question = reply and _LAST_QUESTION.search(
-        without_secrets(content_text(reply.message)[-2_000:])[-400:]
-    )
-    asked = question[0].strip() if question else ""
-    return Said(record, text, reply if asked else None, asked, words_of(f"{asked} {text}"))

@@ -11,34 +11,18 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import ledger
 from langmem_rolling.identity import speakers
 from langmem_rolling.identity.callers import Caller
-from langmem_rolling.identity.ownership import access_of
+from langmem_rolling.identity.ownership import Access, access_of
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import own_words, role_of, to_json
 from langmem_rolling.recall.related import subjects, with_keys
 from langmem_rolling.storage import facts, lineage, messages, threads
+from langmem_rolling.storage.protocol import Session
 
 _NEAR = 5
 # How far back the speaker of a fact is looked for, in messages.
 _RECENT = 40
 # What a window puts around a fact's text, which a model may copy with it.
 _AS_SHOWN = re.compile(r"^(?:- )?(?:\[[-\d]{10}(?: fact:\d+)?\] )?|(?: \[[^]\[]+: [-\d to]+\])+$")
-
-
-def user_of(core: Core, caller: Caller) -> str | None:
-    """Return the user whose facts a run may read and change."""
-    with core.database.read() as session:
-        return access_of(session, caller).user_id
-
-
-class Statement(NamedTuple):
-    """A fact that an agent wants to keep, with who said it."""
-
-    text: str
-    """As it is to be stored."""
-    source: int | None
-    """The row id of its message, if that is in the archive."""
-    guest: str
-    """The name on that message, unless it is the user's."""
 
 
 class _Heard(NamedTuple):
@@ -49,48 +33,44 @@ class _Heard(NamedTuple):
     words: str
 
 
-def _heard(
-    core: Core, caller: Caller, state: Sequence[BaseMessage]
-) -> tuple[list[_Heard], set[int], str]:
-    """Return who has spoken lately, the request last, with what is withheld and the owner's id."""
-    with core.database.read() as session:
-        access = access_of(session, caller)
-        user_id, thread, request = access.user_id or "", access.thread, access.request
-        if not (thread and thread.user_id):
-            thread = request = None
-        recent = messages.branch(session, thread, thread.length - _RECENT) if thread else []
-        recent += messages.records(session, thread.scope, [request]) if thread and request else []
+def _heard(session: Session, access: Access, state: Sequence[BaseMessage]) -> list[_Heard]:
+    """Return who has spoken lately, the request last."""
+    thread, request, recent, is_group = access.thread, None, [], False
+    if thread and thread.user_id:
+        request = access.request
+        recent = messages.branch(session, thread, thread.length - _RECENT)
+        recent += messages.records(session, thread.scope, [request]) if request else []
         recent = [record for record in recent if role_of(record.message) == "user"]
-        guests = speakers.guests_of(session, thread.scope, [r.id for r in recent]) if thread else {}
-        hidden = lineage.withheld(session, thread) if thread else set()
+        is_group = any(speakers.guests_of(session, thread.scope, [r.id for r in recent]).values())
     # With the checkpointer alone, the request is only in the state as yet.
     rows = {record.message.id: record.id for record in recent if record.message.id}
-    heard = [
-        (rows.get(message.id or ""), message)
-        for message in state[-_RECENT:]
-        if role_of(message) == "user"
+    in_state = [(rows.get(m.id or ""), m) for m in state[-_RECENT:] if role_of(m) == "user"]
+    stored: list[tuple[int | None, BaseMessage]] = [(r.id, r.message) for r in recent]
+    said = in_state + stored if request else stored + in_state if state else []
+    is_group |= len({(message.name or "").casefold() for _, message in said}) > 1
+    return [
+        _Heard(row, speakers.guest_of(m.name if is_group else None, access.user_id), own_words(m))
+        for row, m in said
     ]
-    stored = [(record.id, record.message) for record in recent]
-    both: list[tuple[int | None, BaseMessage]] = [*heard, *stored] if request else [*stored, *heard]
-    is_group = any(guests.values()) or len({(m.name or "").casefold() for _, m in both}) > 1
-    found = [
-        _Heard(row, speakers.guest_of(m.name if is_group else None, user_id), own_words(m))
-        for row, m in both
-    ]
-    return found if request or state else [], hidden, user_id
 
 
 def asker(core: Core, caller: Caller, state: Sequence[BaseMessage]) -> str:
     """Return who made the request that an agent is answering: a guest's name, or `USER`."""
-    said, _, _ = _heard(core, caller, state)
+    with core.database.read() as session:
+        said = _heard(session, access_of(session, caller), state)
     return said[-1].guest if said else speakers.USER
 
 
-def statement(core: Core, caller: Caller, text: str, state: Sequence[BaseMessage]) -> Statement:
-    """Work out whose fact an agent states."""
-    said, hidden, user_id = _heard(core, caller, state)
+def statement(
+    core: Core, caller: Caller, text: str, state: Sequence[BaseMessage]
+) -> tuple[str, int | None, str]:
+    """Return an agent's fact as it is to be stored, its message's row id, and who said it."""
+    with core.database.read() as session:
+        access = access_of(session, caller)
+        said, user_id = _heard(session, access, state), access.user_id or ""
+        hidden = lineage.withheld(session, access.thread) if access.thread else set()
     if not said:
-        return Statement(without_secrets(text), None, speakers.USER)
+        return without_secrets(text), None, speakers.USER
     places = speakers.who_said(text, [(one.guest, one.words) for one in said], user_id)
     if len(places) > 1:
         names = ", ".join(sorted(to_json(said[at].guest or user_id) for at in places))
@@ -104,7 +84,7 @@ def statement(core: Core, caller: Caller, text: str, state: Sequence[BaseMessage
     source = (said[-1] if told.guest.casefold() == said[-1].guest.casefold() else told).row
     own = speakers.unattributed(text, told.guest or user_id)
     own = without_secrets(own, f"{messages.REF_PREFIX}{source}" if source else "")
-    return Statement(own and speakers.attributed(own, told.guest), source, told.guest)
+    return own and speakers.attributed(own, told.guest), source, told.guest
 
 
 def find(

@@ -6,7 +6,6 @@ from langmem_rolling.facts import ledger
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import own_words
 from langmem_rolling.recall.small_talk import is_small_talk
-from langmem_rolling.settings import Settings
 from langmem_rolling.storage import facts, messages
 from langmem_rolling.storage.facts import DIARY, MINOR, NOTABLE, FactRow
 from langmem_rolling.storage.messages import Record
@@ -19,51 +18,37 @@ _QUOTED_BYTES = 160
 _LOOKED_AT = 5
 
 
-def is_kept(settings: Settings) -> bool:
-    return settings.recall_scope == "user" and settings.recall_tokens != 0
-
-
 def current(session: Session, scope: int, threads: list[int]) -> dict[int, FactRow]:
     """Return the entries of those of the threads that have one, in the threads' order."""
-    found = {
-        fact.diary_of: fact for fact in facts.diary(session, scope, threads) if fact.is_current
-    }
+    rows = facts.diary(session, scope, threads) if threads else []
+    found = {entry.diary_of: entry for entry in rows if entry.is_current}
     return {thread: found[thread] for thread in threads if thread in found}
 
 
 def to_show(session: Session, scope: int, threads: list[int]) -> list[FactRow]:
     """Return the threads' entries, but for quotes of what the user has since said otherwise."""
-    entries = list(current(session, scope, threads).values()) if threads else []
-    quoted = (
-        facts.sources(session, scope, "fact", [e.id for e in entries if e.importance == MINOR])
-        if entries
-        else []
-    )
-    outdated = (
-        facts.outdated_sources(session, scope, [row for _, row, _ in quoted]) if quoted else ()
-    )
-    stale = {entry for entry, row, _ in quoted if row in outdated}
+    entries = list(current(session, scope, threads).values())
+    if not (extractive := [entry.id for entry in entries if entry.importance == MINOR]):
+        return entries
+    quoted = facts.sources(session, scope, "fact", extractive)
+    outdated = facts.outdated_sources(session, scope, [message for _, message, _ in quoted])
+    stale = {entry for entry, message, _ in quoted if message in outdated}
     return [entry for entry in entries if entry.id not in stale]
 
 
 def write(session: Session, last: Record, text: str, first: Record | None = None) -> FactRow:
     """Store a thread's entry, up to its `last` message. An extractive one quotes a `first` too."""
-    is_extractive = first is not None
-    scope, old = last.scope, list(current(session, last.scope, [last.thread]).values())
-    said_at = max([last.created_at, *(entry.valid_from for entry in old)])
-    entry = ledger.statement(text, said_at, DIARY, diary_of=last.thread)
-    entry = replace(entry, digest=0, importance=MINOR if is_extractive else NOTABLE)
-    entry = ledger.insert(session, scope, entry)
-    facts.add_sources(
-        session,
-        scope,
-        entry.id,
-        [last.id, *([first.id] if first else _read_up_to(session, scope, old))],
-    )
-    # The old one stays as its history, since a reply may have repeated it.
-    facts.add_successions(session, scope, [(one.id, entry.id) for one in old])
-    for one in old:
-        facts.update(session, scope, replace(one, is_current=False))
+    scope, old = last.scope, current(session, last.scope, [last.thread]).get(last.thread)
+    said_at = max(last.created_at, old.valid_from) if old else last.created_at
+    importance = MINOR if first else NOTABLE
+    new = FactRow(text, 0, DIARY, said_at, said_at, importance=importance, diary_of=last.thread)
+    entry = ledger.insert(session, scope, new)
+    earlier = first.id if first else _read_up_to(session, scope, old)
+    facts.add_sources(session, scope, entry.id, filter(None, [last.id, earlier]))
+    if old:
+        # The old one stays as its history, since a reply may have repeated it.
+        facts.add_successions(session, scope, [(old.id, entry.id)])
+        facts.update(session, scope, replace(old, is_current=False))
     return entry
 
 
@@ -75,22 +60,21 @@ def catch_up(session: Session, scope: int, threads: list[int]) -> None:
         if entry and entry.importance > MINOR:
             continue
         last = _telling(session, scope, thread, newest=True)
-        if last and last.id > max(_read_up_to(session, scope, [entry] if entry else []), default=0):
+        if last and last.id > _read_up_to(session, scope, entry):
             first = _telling(session, scope, thread, newest=False) or last
-            text = f"The user said: {_quoted(first)}"
-            text += "" if first.id == last.id else f" And last: {_quoted(last)}"
-            write(session, last, text, first)
+            ending = "" if first.id == last.id else f" And last: {_quoted(last)}"
+            write(session, last, f"The user said: {_quoted(first)}{ending}", first)
 
 
-def _read_up_to(session: Session, scope: int, entries: list[FactRow]) -> list[int]:
-    sources = facts.sources(session, scope, "fact", [entry.id for entry in entries])
-    return sorted(message for _, message, _ in sources)[-1:]
+def _read_up_to(session: Session, scope: int, entry: FactRow | None) -> int:
+    """Return the row id of the last message that an entry covers, or 0."""
+    sources = facts.sources(session, scope, "fact", [entry.id]) if entry else []
+    return max((message for _, message, _ in sources), default=0)
 
 
 def _telling(session: Session, scope: int, thread: int, *, newest: bool) -> Record | None:
-    records = messages.records(
-        session, scope, facts.said_in(session, scope, thread, _LOOKED_AT, newest=newest)
-    )
+    ids = facts.said_in(session, scope, thread, _LOOKED_AT, newest=newest)
+    records = messages.records(session, scope, ids)
     said = (r for r in records[:: -1 if newest else 1] if not is_small_talk(own_words(r.message)))
     return next(said, None)
 

@@ -4,21 +4,17 @@ import logging
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableSequence
 
 from langmem_rolling._internal.cache import Cache
 from langmem_rolling._internal.flow import Flow, call
 from langmem_rolling.facts import prompt
 from langmem_rolling.facts.batch import LEAST_ROOM, Batch
-from langmem_rolling.identity import speakers
 from langmem_rolling.messages.providers.answers import cut_short
 from langmem_rolling.messages.providers.limits import input_limit
 from langmem_rolling.messages.providers.models import Model, ask, describe
 from langmem_rolling.messages.providers.refusals import is_overflow, status_of
-from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.recall.small_talk import tells_nothing
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import facts
@@ -30,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _MESSAGES_A_BATCH = 1_000
 _SUSPECT_AFTER = 3
-_GIVEN_UP_AFTER = 12
+_GIVE_UP_AT = 12
 _USERS = 1_000
 _MOST_ROOM = 32_000
 _ANY_MODEL_READS = 3_000
@@ -64,32 +60,28 @@ class Extractor:
         In a hurry, a batch that plainly holds no fact is left for another time.
         """
         with self._database.read() as session:
-            ids = facts.unread(
-                session, scope, _MESSAGES_A_BATCH, newest=newest, without_thread=without_thread
-            )
             failed = self._failures.get(scope) or _Failures()
+            ids = facts.unread(session, scope, _MESSAGES_A_BATCH, newest, without_thread)
             if not (ids := failed.pick(ids)):
                 return None
-            batch = Batch.of(session, self._settings, scope, ids, self._room(limit), self._counter)
+            batch = Batch(session, self._settings, scope, ids, self._room(limit), self._counter)
         is_empty = all(tells_nothing(one.text) for one in batch.said)
         if in_a_hurry and self._settings.fact_prompt is None and is_empty:
             return None
         on_call()
-        known = [without_secrets(speakers.unattributed(f.text, batch.guest)) for f in batch.known]
-        answer = yield from self._ask(
-            prompt.request(self._settings, known, batch.lines, batch.guest), batch
-        )
-        failed.note([one.record.id for one in batch.said], answer is not None)
+        answer = yield from self._ask(batch)
+        failed.note(batch.ids, answer is not None)
         self._failures.put(scope, failed)
         if answer is None:
             return None
         with self._database.write() as session:
             return batch.store(session, answer)
 
-    def _ask(self, request: list[BaseMessage], batch: Batch) -> Flow[prompt.Answer | None]:
+    def _ask(self, batch: Batch) -> Flow[prompt.Answer | None]:
         model = self._structured if self._structured and self._use_schema else self._model
+        asking = ask(model, batch.request(), "extract_facts", self._settings.timeout)
         try:
-            answer = yield from call(ask(model, request, "extract_facts", self._settings.timeout))
+            answer = yield from call(asking)
         except Exception as error:
             if (answer := cut_short(error)) is None:
                 self._adapt(error, batch)
@@ -127,25 +119,23 @@ def _with_schema(model: Model, settings: Settings) -> Model | None:
     return structured.first if isinstance(structured, RunnableSequence) else structured
 
 
-@dataclass
 class _Failures:
     """One user's messages that were in failed batches, so that none holds up the others.
 
     A restart gives them all a new chance.
     """
 
-    failures: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
-    last_worked: bool = True
-    luck: random.Random = field(default_factory=lambda: random.Random(0))
+    def __init__(self) -> None:
+        self.failures: defaultdict[int, int] = defaultdict(int)
+        self.last_worked, self.luck = True, random.Random(0)
 
     def pick(self, unread: Sequence[int]) -> list[int]:
         """Return the messages to read now: the others first, and suspects by random halves."""
-        chosen = {key for key in unread if self.failures.get(key, 0) < _SUSPECT_AFTER}
-        if self.last_worked or not chosen:
-            rest = [
-                key for key in unread if key not in chosen and self.failures[key] < _GIVEN_UP_AFTER
-            ]
-            chosen.update(self.luck.sample(rest, min(len(rest), max(1, len(rest) // 2))))
+        counts = {key: self.failures.get(key, 0) for key in unread}
+        chosen = {key for key in unread if counts[key] < _SUSPECT_AFTER}
+        suspects = [key for key in unread if _SUSPECT_AFTER <= counts[key] < _GIVE_UP_AT]
+        if suspects and (self.last_worked or not chosen):
+            chosen.update(self.luck.sample(suspects, max(1, len(suspects) // 2)))
         return [key for key in unread if key in chosen]
 
     def note(self, batch: Sequence[int], worked: bool) -> None:

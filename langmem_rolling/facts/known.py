@@ -31,20 +31,19 @@ from langmem_rolling.window.open_window import embed_facts
 def current(core: Core, user_id: object) -> list[Fact]:
     """Return a user's current facts, strongest first, faded ones too."""
     with core.database.read() as session:
-        if (scope := threads.find_scope(session, check_id("user_id", user_id))) is None:
-            return []
+        scope = threads.find_scope(session, check_id("user_id", user_id)) or 0
         rows = _strongest_first(session, core.settings, scope)
         return describe_facts(session, core.settings, scope, rows)
 
 
 def search(
-    core: Core, user_id: object, query: object = None, wanted: object = None, limit: object = None
+    core: Core, user: str, query: object = None, wanted: object = None, limit: object = None
 ) -> Flow[list[Fact]]:
     """Return the current facts whose metadata pass a filter: by a query, or else by strength.
 
     Shared facts follow the user's own, or with a query take turns with them.
     """
-    user, count = check_id("user_id", user_id), None if limit is None else check_limit(limit)
+    count = None if limit is None else check_limit(limit)
     if query is not None and not isinstance(query, str):
         raise InvalidInputError(f"query must be a string or None, not {type(query).__name__}.")
     passes, query = read_filter({} if wanted is None else wanted), query and query.strip()
@@ -54,16 +53,10 @@ def search(
     for scope, shared_id in [(own, None), *sharing.scopes(core, user).items()]:
         if scope is None:
             continue
-        found = None
-        if query:
-            found = yield from core.recall.search_facts(query, scope, None)
+        found = (yield from core.recall.search_facts(query, scope, None)) if query else None
         with core.database.read() as session:
             rows = _strongest_first(session, core.settings, scope) if found is None else found
-            rows = [
-                fact
-                for fact in rows
-                if not fact.diary_of and passes(unpack_metadata(fact.metadata))
-            ]
+            rows = [f for f in rows if not f.diary_of and passes(unpack_metadata(f.metadata))]
             described = describe_facts(session, core.settings, scope, rows[:count])
         lists.append([replace(fact, shared_id=shared_id) for fact in described])
     in_order = zip_longest(*lists) if query else lists
@@ -73,7 +66,7 @@ def search(
 def remember(
     core: Core,
     text: object,
-    user_id: object,
+    user: str,
     replaces: str | None = None,
     source: int | None = None,
     *,
@@ -83,7 +76,7 @@ def remember(
     field: str | None = None,
 ) -> Flow[Fact]:
     """State a fact. One that has a source message is erased, or abandoned, along with it."""
-    user, packed = check_id("user_id", user_id), pack_metadata(metadata)
+    packed = pack_metadata(metadata)
     if (mode := running_mode()) != "on":
         raise InvalidInputError(f"No fact can be stated in a run whose memory_mode is {mode!r}.")
     if field is not None:
@@ -134,9 +127,9 @@ def remember(
     return stated
 
 
-def learn(core: Core, user_id: object) -> Flow[list[Fact]]:
+def learn(core: Core, user: str) -> Flow[list[Fact]]:
     """Read all that is unread, and return the current facts that it stated or repeated."""
-    user, limit = check_id("user_id", user_id), window_limit(core.settings.max_tokens, core.model)
+    limit = window_limit(core.settings.max_tokens, core.model)
     with core.database.read() as session:
         scope = threads.find_scope(session, user)
     if scope is None or core.extractor is None:

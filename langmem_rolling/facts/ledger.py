@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -48,59 +47,49 @@ def record(
     new: FactRow,
     sources: Collection[int] = (),
     replaces: Collection[int] = (),
-    repeats: int | None = None,
+    repeated: FactRow | None = None,
 ) -> FactRow:
     """Store a statement: as a new fact, or as one more mention of the fact that it repeats."""
-    said_at, stated = new.valid_from, new.stated
+    replaces = set(replaces)
     if new.field:
-        replaces = {
-            *replaces,
-            *(f.id for f in facts.of_profile(session, scope) if f.field == new.field),
-        }
+        replaces |= {old.id for old in facts.of_profile(session, scope) if old.field == new.field}
     same = facts.by(session, scope, "digest", [new.digest])
-    same += facts.by(session, scope, "id", [repeats]) if repeats else []
+    same += facts.by(session, scope, "id", [repeated.id]) if repeated else []
+    current = [old for old in same if old.is_current and old.field == new.field]
     # A fact that is put in its twin's place corrects its spelling.
-    current = [
-        old
-        for old in same
-        if old.is_current
-        and old.field == new.field
-        and (old.text == new.text or old.id not in replaces)
-    ]
-    if current:
-        old = current[0]
-        fact = replace(
-            old,
-            stated=STATED if STATED in (stated, old.stated) else max(stated, old.stated),
-            mentioned_at=max(old.mentioned_at, said_at),
-            mentions=old.mentions + 1,
-            importance=max(old.importance, new.importance),
-            lasting=old.lasting or new.lasting,
-            expires_at=new.expires_at or old.expires_at,
-        )
+    if twins := [old for old in current if old.text == new.text or old.id not in replaces]:
+        fact = _said_again(twins[0], new)
         facts.update(session, scope, fact)
     else:
         fact = insert(session, scope, new)
         # Saying again what was superseded is a return to it, so what superseded it now goes.
-        later = _reachable(session, scope, [old.id for old in same], "earlier")
-        replaces = {*replaces, *later}
+        replaces |= _reachable(session, scope, [old.id for old in same], "earlier")
     facts.add_sources(session, scope, fact.id, sources)
 
-    rivals = [old for old in facts.by(session, scope, "id", replaces) if old.id != fact.id]
-    # An old conversation, imported or read late, can't overturn what was said since.
-    pairs = [
-        (old.id, fact.id) if old.mentioned_at <= said_at else (fact.id, old.id) for old in rivals
-    ]
-    # Only the application takes a pin away, so what a model puts in a pinned fact's place has it.
-    if stated != STATED and any(old.pinned and old.mentioned_at <= said_at for old in rivals):
-        facts.update(session, scope, fact := replace(fact, pinned=True))
-    # A change of address is as important as the address was.
-    if (most := max((old.importance for old in rivals), default=0)) > fact.importance:
-        facts.update(session, scope, replace(fact, importance=most))
-    if pairs:
+    if rivals := facts.by(session, scope, "id", replaces - {fact.id}):
+        # An old conversation, imported or read late, can't overturn what was said since.
+        older = {old for old in rivals if old.mentioned_at <= new.valid_from}
+        pairs = [(old.id, fact.id) if old in older else (fact.id, old.id) for old in rivals]
         facts.add_successions(session, scope, pairs)
+        # Only the application takes a pin away, so what a model puts in its fact's place has it.
+        pinned = fact.pinned or (new.stated != STATED and any(old.pinned for old in older))
+        # A change of address is as important as the address was.
+        importance = max(one.importance for one in (fact, *rivals))
+        facts.update(session, scope, replace(fact, pinned=pinned, importance=importance))
         settle(session, scope, [fact.id])
     return facts.by(session, scope, "id", [fact.id])[0]
+
+
+def _said_again(old: FactRow, new: FactRow) -> FactRow:
+    return replace(
+        old,
+        stated=STATED if STATED in (new.stated, old.stated) else max(new.stated, old.stated),
+        mentioned_at=max(old.mentioned_at, new.valid_from),
+        mentions=old.mentions + 1,
+        importance=max(old.importance, new.importance),
+        lasting=old.lasting or new.lasting,
+        expires_at=new.expires_at or old.expires_at,
+    )
 
 
 def reconsider(session: Session, scope: int, messages: Collection[int]) -> None:
@@ -118,10 +107,18 @@ def taken_from(session: Session, scope: int, messages: Collection[int]) -> list[
 
 def drop(session: Session, scope: int, rows: Collection[FactRow]) -> None:
     """Delete facts. What is left of their sources will be read again."""
-    if rows:
-        read = _source_messages(session, scope, [fact.id for fact in rows if not fact.diary_of])
-        facts.mark_unread(session, scope, read)
-        delete(session, scope, {fact.id for fact in rows})
+    if not (ids := {fact.id for fact in rows}):
+        return
+    read = facts.sources(session, scope, "fact", [fact.id for fact in rows if not fact.diary_of])
+    facts.mark_unread(session, scope, {message for _, message, _ in read})
+    earlier = _reachable(session, scope, ids, "later") - ids
+    # What came before a deleted fact is still superseded by what came after it.
+    for old in {old for old, _ in facts.successions(session, scope, "later", ids)} - ids:
+        later = _reachable(session, scope, [old], "earlier") - ids
+        facts.add_successions(session, scope, [(old, new) for new in later])
+    facts.delete(session, scope, ids)
+    settle(session, scope, earlier)
+    facts.expire_standing(session, scope)
 
 
 def with_history(session: Session, scope: int, ids: Collection[int]) -> list[FactRow]:
@@ -131,26 +128,8 @@ def with_history(session: Session, scope: int, ids: Collection[int]) -> list[Fac
 
 def origins(session: Session, scope: int, ids: Collection[int]) -> set[int]:
     """Return the messages that facts, and those that they superseded, came from."""
-    return _source_messages(session, scope, [fact.id for fact in with_history(session, scope, ids)])
-
-
-def _source_messages(session: Session, scope: int, ids: Collection[int]) -> set[int]:
-    return {message for _, message, _ in facts.sources(session, scope, "fact", ids)}
-
-
-def delete(session: Session, scope: int, ids: set[int]) -> None:
-    earlier = _reachable(session, scope, ids, "later") - ids
-    # What came before a deleted fact is still superseded by what came after it.
-    bridges = [
-        (old, new)
-        for old, _ in facts.successions(session, scope, "later", ids)
-        if old not in ids
-        for new in _reachable(session, scope, [old], "earlier") - ids
-    ]
-    facts.add_successions(session, scope, bridges)
-    facts.delete(session, scope, ids)
-    settle(session, scope, earlier)
-    facts.expire_standing(session, scope)
+    keys = [fact.id for fact in with_history(session, scope, ids)]
+    return {message for _, message, _ in facts.sources(session, scope, "fact", keys)}
 
 
 def _reachable(session: Session, scope: int, ids: Iterable[int], *columns: str) -> set[int]:
@@ -173,14 +152,7 @@ def settle(session: Session, scope: int, ids: Collection[int]) -> None:
     rows = facts.by(session, scope, "id", family)
     supported = {fact for fact, _, live in facts.sources(session, scope, "fact", family) if live}
     supported |= {fact.id for fact in rows if fact.stated == STATED}
-    before = defaultdict(set)
-    for earlier, later in facts.successions(session, scope, "later", family):
-        before[later].add(earlier)
-    superseded: set[int] = set()
-    frontier = set(supported)
-    while frontier:
-        frontier = {earlier for later in frontier for earlier in before[later]} - superseded
-        superseded |= frontier
+    superseded = _reachable(session, scope, supported, "later")
     for fact in rows:
         holds = fact.id in supported
         settled = replace(fact, supported=holds, is_current=holds and fact.id not in superseded)

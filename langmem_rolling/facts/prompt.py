@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from langmem_rolling.facts import diary, profile
+from langmem_rolling.facts import profile
 from langmem_rolling.messages.providers.answers import answer_text, is_complete
 from langmem_rolling.messages.text import escape, fence, to_json
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage.facts import MINOR, NOTABLE, VITAL
 
 MAX_FACT_CHARACTERS = 2_000
+FIRST_KNOWN = 501
+"""A small model puts the messages' numbers in "replaces", where they must match no known fact."""
 
 _WHAT = """\
 Extract lasting facts about the user from the user's numbered messages: who they are, the people \
@@ -49,8 +51,7 @@ it was about and where it stands, the earlier entry included."""
 
 _TASK = "Give the specific, lasting facts that the user states, as JSON on one line."
 _CUSTOM_TASK = "Give the facts, as JSON on one line."
-# A small model puts the messages' numbers in "replaces", where they must match no known fact.
-_KNOWN_OFFSET = 500
+_FACTS_OPEN, _DIARY_OPENS = r'"facts"\s*:\s*\[|^[ \t]*\[', r'"diary"\s*:\s*\['
 _NEXT_ENTRY = re.compile(r"[^\s,]")
 _OPENS_AS_JSON = re.compile(r"(?:[^\n{]*:\n+)?(?:```\w*\s*)?[{\[]")
 _STATEMENT = re.compile(r"\A\W*+\w.*(?<![?？])\Z")
@@ -71,7 +72,7 @@ _ENTRY = {"conversation": {"type": "integer"}, "text": {"type": "string"}}
 
 @dataclass(frozen=True)
 class Claim:
-    """A fact as the model gave it. Its numbers count from 1, and may be out of range."""
+    """A fact as the model gave it. Its numbers may be out of range."""
 
     text: str
     sources: list[int]
@@ -79,11 +80,11 @@ class Claim:
     repeats: int | None
     corrects: int | None
     """The earlier claim of the same answer that this one supersedes."""
-    importance: int = NOTABLE
-    lasting: bool = False
-    until: date | None = None
-    contradicts: int | None = None
-    field: str | None = None
+    importance: int
+    lasting: bool
+    until: date | None
+    contradicts: int | None
+    field: str | None
 
 
 class Answer(NamedTuple):
@@ -95,7 +96,7 @@ class Answer(NamedTuple):
 def schema(settings: Settings) -> dict[str, Any]:
     """Return the answer's JSON schema."""
     fields = _FIELDS | ({"field": _TEXT_OR_NULL} if settings.profile else {})
-    lists = {"facts": fields} | ({"diary": _ENTRY} if diary.is_kept(settings) else {})
+    lists = {"facts": fields} | ({"diary": _ENTRY} if settings.keeps_diary else {})
     arrays = {key: {"type": "array", "items": _object_of(item)} for key, item in lists.items()}
     return {"title": "Facts", "description": "Lasting facts about the user.", **_object_of(arrays)}
 
@@ -105,65 +106,57 @@ def instructions(settings: Settings) -> str:
     custom = settings.fact_prompt
     parts = [f"{_WHAT} {_HOW}" if custom is None else f"{custom.strip()}\n\n{_HOW}"]
     parts += [_PROFILE + profile.described(settings.profile)] if settings.profile else []
-    return "\n".join([*parts, _DIARY] if diary.is_kept(settings) else parts)
+    return "\n".join([*parts, _DIARY] if settings.keeps_diary else parts)
 
 
 def request(
-    settings: Settings, known: Sequence[str], said: Sequence[tuple[list[str], str]], guest: str
+    settings: Settings, known: Mapping[int, str], lines: Iterable[str], guest: str
 ) -> list[BaseMessage]:
-    """Return the prompt for the facts in some messages, each given after its lines of context."""
-    listed = "\n".join(f"{n}. {_one_line(text)}" for n, text in enumerate(known, _KNOWN_OFFSET + 1))
+    """Return the prompt for the facts in some numbered messages, with the known facts by number."""
+    listed = "\n".join(f"{number}. {_one_line(text)}" for number, text in known.items())
     facts = f"Known facts:\n{fence('known', listed)}\n\n" if known else ""
-    lines = (
-        line
-        for n, (context, text) in enumerate(said, 1)
-        for line in (*(f"({_one_line(note)})" for note in context), f"{n}. {_one_line(text)}")
-    )
     who = f", all written by {escape(to_json(guest))}" if guest else ""
-    messages = f"The user's messages{who}:\n" + fence("conversation", "\n".join(lines))
+    said = fence("conversation", "\n".join(map(_one_line, lines)))
     task = _TASK if settings.fact_prompt is None else _CUSTOM_TASK
-    return [SystemMessage(instructions(settings)), HumanMessage(f"{facts}{messages}\n\n{task}")]
+    asked = f"{facts}The user's messages{who}:\n{said}\n\n{task}"
+    return [SystemMessage(instructions(settings)), HumanMessage(asked)]
 
 
 def read_answer(answer: object) -> Answer | None:
     """Return what an answer says, or None if it is malformed."""
     if isinstance(answer, AIMessage) and answer.tool_calls:
         answer = answer.tool_calls[0]["args"]
-    # Reasoning whose opening tag is the template's, cut off before its end, holds only drafts.
-    elif not (is_complete(answer) or _OPENS_AS_JSON.match(answer_text(answer))):
-        return None
-    if isinstance(answer, dict):
-        entries, pages = answer.get("facts"), answer.get("diary")
-    elif isinstance(answer, list):
-        entries, pages = answer, None
-    else:
+    if not isinstance(answer, dict | list):
         text = answer_text(answer)
-        entries, pages = (
-            _entries(text, r'"facts"\s*:\s*\[|^[ \t]*\['),
-            _entries(text, r'"diary"\s*:\s*\['),
-        )
-    if not isinstance(entries, list):
+        # Reasoning whose opening tag is the template's, cut off before its end, holds only drafts.
+        if not (is_complete(answer) or _OPENS_AS_JSON.match(text)):
+            return None
+        answer = {"facts": _entries(text, _FACTS_OPEN), "diary": _entries(text, _DIARY_OPENS)}
+    lists = answer if isinstance(answer, dict) else {"facts": answer}
+    entries, pages = lists.get("facts"), lists.get("diary")
+    if not isinstance(entries, list) or not all(claims := list(map(_claim, entries))):
         return None
-    claims = [_claim(entry) for entry in entries]
-    if not all(claims):
-        return None
-    kept: list[Claim] = []
-    places: dict[int | None, int] = {}
-    for place, claim in enumerate(filter(None, claims), 1):
-        corrects = places.get(claim.corrects)
-        is_new = corrects or all(
-            (claim.text, claim.field) != (earlier.text, earlier.field) for earlier in kept[-20:]
-        )
-        if is_new and _STATEMENT.search(claim.text):
-            kept.append(replace(claim, corrects=corrects))
-            places[place] = len(kept)
     written = {
         number: _one_line(page["text"])[:MAX_FACT_CHARACTERS]
         for page in (pages if isinstance(pages, list) else ())
         if isinstance(page, dict) and isinstance(page.get("text"), str) and page["text"].strip()
         for number in _numbers(page.get("conversation", 1))[:1]
     }
-    return Answer(kept, written)
+    return Answer(_statements(filter(None, claims)), written)
+
+
+def _statements(claims: Iterable[Claim]) -> list[Claim]:
+    """Return the claims other than repeats, questions and placeholders, numbered anew."""
+    kept: list[Claim] = []
+    places: dict[int | None, int] = {}
+    for place, claim in enumerate(claims, 1):
+        corrects = places.get(claim.corrects)
+        is_repeat = any((claim.text, claim.field) == (one.text, one.field) for one in kept[-20:])
+        is_emptying = claim.field and claim.text in ("[]", "{}")
+        if (corrects or not is_repeat) and (is_emptying or _STATEMENT.search(claim.text)):
+            kept.append(replace(claim, corrects=corrects))
+            places[place] = len(kept)
+    return kept
 
 
 def _object_of(fields: dict[str, Any]) -> dict[str, Any]:
@@ -193,9 +186,11 @@ def _entries(text: str, opens: str) -> list[object] | None:
 
 
 def _claim(entry: object) -> Claim | None:
-    fields: Any = {"text": entry} if isinstance(entry, str) else entry
-    text = fields.get("text") or fields.get("fact") if isinstance(fields, dict) else None
-    if text and not isinstance(text, str) and fields.get("field"):
+    fields = entry if isinstance(entry, dict) else {"text": entry}
+    text, field = fields.get("text"), fields.get("field")
+    if text in (None, ""):
+        text = fields.get("fact")
+    if field and not isinstance(text, str | None):
         text = to_json(text)
     if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_FACT_CHARACTERS:
         return None
@@ -206,19 +201,15 @@ def _claim(entry: object) -> Claim | None:
     return Claim(
         _one_line(text),
         _numbers(fields.get("sources")),
-        _known(fields.get("replaces")),
-        next(iter(_known(fields.get("repeats"))), None),
+        _numbers(fields.get("replaces")),
+        next(iter(_numbers(fields.get("repeats"))), None),
         next(iter(_numbers(fields.get("corrects"))), None),
         min(max(importance, MINOR), VITAL),
         fields.get("lasting") is True,
         until,
-        next(iter(_known(fields.get("contradicts"))), None),
-        fields["field"] if isinstance(fields.get("field"), str) else None,
+        next(iter(_numbers(fields.get("contradicts"))), None),
+        field if isinstance(field, str) else None,
     )
-
-
-def _known(value: object) -> list[int]:
-    return [number - _KNOWN_OFFSET for number in _numbers(value) if number > _KNOWN_OFFSET]
 
 
 def _numbers(value: object) -> list[int]:

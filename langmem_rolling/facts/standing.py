@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from operator import itemgetter
 
 from langmem_rolling.facts import diary
 from langmem_rolling.recall.strength import strength
@@ -58,39 +57,25 @@ def strongest(
     room: int,
     count: Callable[[str], int],
     others: Sequence[int] = (),
+    label: int = 0,
 ) -> list[FactRow]:
     """Return the pinned facts, and what fits with them in `room`, the most important first.
 
-    The diary entries of the threads in `others` come last.
+    The diary entries of the threads in `others` come last. Each fact takes `label` more tokens.
     """
     chosen = {fact.id: fact for fact in facts.pinned(session, scope)}
-    room -= sum(count(fact.text) + _LINE for fact in chosen.values())
+    line = _LINE + label
+    room -= sum(count(fact.text) + line for fact in chosen.values())
 
     def take(candidates: Iterable[FactRow], most: int) -> int:
         left = most
         for fact in candidates:
-            if (
-                fact.id not in chosen
-                and left > _LINE
-                and (size := count(fact.text) + _LINE) <= left
-            ):
+            if fact.id not in chosen and left > line and (size := count(fact.text) + line) <= left:
                 chosen[fact.id] = fact
                 left -= size
         return most - left
 
-    now, rated = settings.now(), list[tuple[tuple[object, ...], FactRow]]()
-    for fact in facts.most_important(session, scope, _CANDIDATES) + facts.freshest(
-        session, scope, _CANDIDATES
-    ):
-        rating, is_over = strength_of(fact, settings), fact.expires_at and fact.expires_at < now
-        if not is_over and (
-            rating >= FADED
-            or fact.importance == VITAL
-            or (fact.lasting and fact.importance > MINOR)
-        ):
-            rank = bool(fact.field), fact.importance, bool(fact.lasting or fact.stated), rating
-            rated.append(((*rank, bool(fact.stated), fact.mentioned_at, fact.id), fact))
-    ranked = [fact for _, fact in sorted(rated, key=itemgetter(0), reverse=True)]
+    ranked = _ranked(session, scope, settings)
     room -= take((fact for fact in ranked if fact.importance == VITAL), room * 2 // 3)
     entries = diary.to_show(session, scope, list(others))
     room -= take((entry for entry in entries if strength_of(entry, settings) >= FADED), room // 2)
@@ -98,18 +83,26 @@ def strongest(
     return sorted(chosen.values(), key=lambda fact: bool(fact.diary_of))
 
 
+def _ranked(session: Session, scope: int, settings: Settings) -> list[FactRow]:
+    """Return the facts that have neither faded nor expired, in the order that they get room."""
+    now, ranks = settings.now(), {}
+    candidates = facts.most_important(session, scope, _CANDIDATES)
+    for fact in candidates + facts.freshest(session, scope, _CANDIDATES):
+        rating, is_stated = strength_of(fact, settings), bool(fact.stated)
+        never_fades = fact.importance == VITAL or (fact.lasting and fact.importance > MINOR)
+        if (never_fades or rating >= FADED) and not (fact.expires_at and fact.expires_at < now):
+            kind = bool(fact.field), fact.importance, fact.lasting or is_stated
+            ranks[fact] = kind, rating, is_stated, fact.mentioned_at, fact.id
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)
+
+
 def beside(session: Session, settings: Settings, scope: int, thread: int) -> list[int]:
     """Return the threads whose diary entries a thread is given."""
-    is_kept = diary.is_kept(settings)
-    return facts.latest_others(session, scope, thread, diary.LATEST) if is_kept else []
+    return facts.latest_others(session, scope, thread, diary.LATEST) if settings.keeps_diary else []
 
 
 def choose(
-    database: Database,
-    thread: Thread,
-    settings: Settings,
-    room: int,
-    count: Callable[[str], int],
+    database: Database, thread: Thread, settings: Settings, room: int, count: Callable[[str], int]
 ) -> list[FactRow]:
     """Choose a window's facts and diary, and hold them until there is a reason to choose again."""
     with database.write() as session:

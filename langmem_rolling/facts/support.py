@@ -10,6 +10,7 @@ from langmem_rolling.storage.messages import Record
 _CLAUSE = re.compile(r"(?:[^.!?,;。！？，；\n]|[.,](?=\d))+[?？]?")
 _ASKING_WORD = r"\bwh(?:at|ere|en|o|ich)\b|\bhow (?:much|many|old|long)\b"
 _ASKING_WORD += "|什[么麼]|多少|哪[里裡儿兒个個]?|[谁誰吗嗎]"
+_ASKING = re.compile(f"{_ASKING_WORD}|tell|remind", re.IGNORECASE)
 _ASKS = re.compile(rf"[?？]$|^\s*(?:tell|remind) me\b.*(?:{_ASKING_WORD})|[吗嗎]$", re.IGNORECASE)
 # "Can you call me Bo?" and "Why does my knee hurt?" tell as much as they ask.
 _TELLS_ANYWAY = re.compile(
@@ -53,24 +54,22 @@ def sources_of(claim: str, cited: Sequence[int], batch: Sequence[Said]) -> list[
     return [batch[at] for at in sorted(places)] or list(batch)
 
 
-def is_supported(claim: str, sources: Sequence[Said], replaced: str, shown: str) -> bool:
+def is_supported(
+    claim: str, sources: Sequence[Said], replaced: list[str], shown: list[str]
+) -> bool:
     """Tell whether the sources tell a claim, or take it for granted, and don't merely ask it.
 
-    `replaced` is the text of the facts that it replaces, and `shown` all that the model read.
+    `replaced` has the texts of the facts that it replaces, and `shown` all that the model read.
     """
-    codes = (re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(claim))
-    digits = " ".join(
-        "".join(str(int(c)) for c in line if c.isdecimal()) for line in shown.split("\n")
-    )
-    basis = fold(" ".join([replaced, *(said.text for said in sources)]))
-    can_be_worked_out = (
-        sum(map(str.isnumeric, basis)) + 2 * len(_NUMBER_WORD.findall(basis))
-        >= _DIGITS_TO_WORK_FROM
-    )
-    if not can_be_worked_out and any(
-        len(c) >= _DIGITS_OF_A_CODE and c not in digits for c in codes
-    ):
-        return False
+    basis = fold(" ".join([*replaced, *(said.text for said in sources)]))
+    figures = sum(map(str.isnumeric, basis)) + 2 * len(_NUMBER_WORD.findall(basis))
+    # With too few figures to work it out from, a code must be among those that the model read.
+    if figures < _DIGITS_TO_WORK_FROM:
+        lines = "\n".join(shown).split("\n")
+        digits = " ".join("".join(str(int(c)) for c in line if c.isdecimal()) for line in lines)
+        codes = (re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(claim))
+        if any(len(code) >= _DIGITS_OF_A_CODE and code not in digits for code in codes):
+            return False
 
     words, asked = _single(claim), set[str]()
     is_affirmed = False
@@ -79,9 +78,7 @@ def is_supported(claim: str, sources: Sequence[Said], replaced: str, shown: str)
             if not _ASKS.search(clause) or _TELLS_ANYWAY.search(clause):
                 if words & _single(f"{said.asked} {clause}"):
                     return True
-            elif words & (
-                question := _single(re.sub(f"(?i){_ASKING_WORD}|tell|remind", " ", clause))
-            ):
+            elif words & (question := _single(_ASKING.sub(" ", clause))):
                 asked |= question
                 # "When does my daughter Mia start school?" takes all but its answer for granted.
                 is_open = _NAME.search(clause) and re.search(f"(?i){_ASKING_WORD}", clause)

@@ -1,6 +1,7 @@
 """Who is calling: a run's thread, user and mode, as its config and its context give them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, Literal, cast, get_args
@@ -12,7 +13,6 @@ from langgraph.runtime import get_runtime
 
 from langmem_rolling._internal.langgraph_internals import RUN_KEY, config_of_run, is_stateless
 from langmem_rolling.errors import InvalidInputError, WrongUserError
-from langmem_rolling.identity import users
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage.threads import Thread
 
@@ -23,8 +23,15 @@ NOBODY = ""
 Mode = Literal["on", "read_only", "off"]
 """A run's `memory_mode`. Each is stricter than the one before."""
 _MODES = get_args(Mode)
-_INHERITED_MODE = "__langmem_rolling_memory_mode"
-"""In a run's metadata. The underscores keep it out of checkpoints."""
+_AUTHENTICATED = "langgraph_auth_user_id"
+"""LangGraph Server sets it, and lets no client do so."""
+# A graph that a run calls with a thread or a context of its own inherits only metadata.
+# The underscores keep these keys out of checkpoints.
+_INHERITED_MODE, _INHERITED_USER = "__langmem_rolling_memory_mode", "__langmem_rolling_user"
+
+
+class _Vouched(str):
+    """An id that we put in a run's metadata. A client's metadata can't hold this type."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +58,9 @@ class Caller:
     ) -> "Caller":
         """Return the caller that a public call's arguments name. Inside a run, its mode holds."""
         ids = check_id("thread_id", thread_id), optional_id("user_id", user_id)
-        return cls(
-            *ids,
-            mode=_strictest(mode, running_mode()),
-            timezone=_zone_named(timezone) or _zone_of(ensure_config(), _running_context()),
-        )
+        strictest = _strictest(mode, running_mode())
+        zone = _zone_named(timezone) or _zone_of(ensure_config(), _running_context())
+        return cls(*ids, mode=strictest, timezone=zone)
 
     @property
     def graph(self) -> str:
@@ -68,43 +73,20 @@ def identify(settings: Settings, config: RunnableConfig, context: object) -> Cal
     configurable = config.get("configurable") or {}
     thread_id = optional_id("thread_id", configurable.get("thread_id"))
     user_id, namespace = _user_of(settings, config, context), configurable.get("checkpoint_ns")
-    if (mode := _mode_of(config, context)) != "on":
-        _hand_down_mode(config, context)
-    return Caller(
-        thread_id,
-        user_id,
-        namespace or "",
-        thread_at_start(config),
-        mode,
-        timezone=_zone_of(config, context),
-    )
-
-
-def _user_of(settings: Settings, config: RunnableConfig, context: object) -> str | None:
-    if (given := users.identified(settings, config, context)) is not None:
-        return check_id("What identify returns", given)
-    in_context, in_config = (optional_id("user_id", one) for one in users.claimed(config, context))
-    if signed_in := optional_id("The authenticated user's id", users.authenticated(config)):
-        check_user(signed_in, in_context)
-        check_user(signed_in, in_config)
-    elif in_context and in_config and in_context != in_config:
-        raise InvalidInputError(
-            f"The run's context has the user_id {in_context!r}, and its config {in_config!r}. "
-            "Give the user in one of them only."
-        )
-    return (
-        signed_in
-        or in_context
-        or in_config
-        or (NOBODY if users.is_denied(config, context) else None)
-    )
+    mode, zone = _mode_of(config, context), _zone_of(config, context)
+    if mode != "on" and (run := config_of_run(config)):
+        run["metadata"] = {**run.get("metadata", {}), _INHERITED_MODE: _mode_of(run, context)}
+    return Caller(thread_id, user_id, namespace or "", thread_at_start(config), mode, timezone=zone)
 
 
 def identify_outside_run(settings: Settings, config: RunnableConfig) -> Caller:
     """Read the caller of `get_state` and its like. With `identify`, that alone names the user."""
     if settings.identify is None:
         return identify(settings, config, None)
-    user_id = optional_id("What identify returns", users.identified_reader(settings, config))
+    user_id = None
+    # There is no context outside a run, and `identify` may well count on one.
+    with suppress(LookupError, AttributeError, TypeError):
+        user_id = _identified(settings, config, None)
     thread_id = optional_id("thread_id", config["configurable"].get("thread_id"))
     return Caller(thread_id, user_id, mode=_mode_of(config, None))
 
@@ -112,8 +94,8 @@ def identify_outside_run(settings: Settings, config: RunnableConfig) -> Caller:
 def bound_user(settings: Settings, config: RunnableConfig | None = None) -> str | None:
     """Return the user to whom the run under way is held: `identify`'s, or the authenticated one."""
     config = ensure_config(config)
-    given = users.identified(settings, config, _running_context()) if settings.identify else None
-    return optional_id("The run's user", users.authenticated(config) if given is None else given)
+    given = _identified(settings, config, _running_context()) if settings.identify else None
+    return given or _authenticated(config)
 
 
 def check_user(bound: str | None, named: str | None, shared: Iterable[str] = ()) -> None:
@@ -151,18 +133,57 @@ def _running_context() -> Any:
         return None
 
 
+def _values_of(name: str, config: RunnableConfig, context: object) -> list[Any]:
+    """Return what a run's context says of a name, and then its config. A client can set both."""
+    configurable = config.get("configurable") or {}
+    in_config = [configurable[name]] if name in configurable else []
+    if isinstance(context, Mapping) and name in context:
+        return [context[name], *in_config]
+    return [getattr(context, name), *in_config] if hasattr(context, name) else in_config
+
+
+def _user_of(settings: Settings, config: RunnableConfig, context: object) -> str | None:
+    if given := _identified(settings, config, context):
+        return given
+    values = _values_of("user_id", config, context)
+    named = [check_id("user_id", value) for value in values if value is not None]
+    if signed_in := _authenticated(config):
+        for user_id in named:
+            check_user(signed_in, user_id)
+        return signed_in
+    if len(set(named)) > 1:
+        raise InvalidInputError(
+            f"The run's context has the user_id {named[0]!r}, and its config {named[-1]!r}. "
+            "Give the user in one of them only."
+        )
+    return next(iter(named), NOBODY) if values else None
+
+
+def _identified(settings: Settings, config: RunnableConfig, context: object) -> str | None:
+    """Return what the application's `identify` says, if there is one and a run to ask it about."""
+    if settings.identify and (config.get("configurable") or context is not None):
+        return optional_id("What identify returns", settings.identify(config, context))
+    return None
+
+
+def _authenticated(config: RunnableConfig) -> str | None:
+    """Return the id of the user who signed in for this run, or for the run that started it."""
+    if (user := (config.get("configurable") or {}).get(_AUTHENTICATED)) in (None, ""):
+        inherited = (config.get("metadata") or {}).get(_INHERITED_USER)
+        user = inherited if isinstance(inherited, _Vouched) else None
+    elif (run := config_of_run(config)) and run["configurable"].get(_AUTHENTICATED) == user:
+        run["metadata"] = {**run.get("metadata", {}), _INHERITED_USER: _Vouched(user)}
+    return optional_id("The authenticated user's id", user)
+
+
 def _mode_of(config: RunnableConfig, context: object) -> Mode:
-    named = context.get("memory_mode") if isinstance(context, Mapping) else None
-    in_config = (config.get("configurable") or {}).get("memory_mode")
     inherited = (config.get("metadata") or {}).get(_INHERITED_MODE)
     stateless = "read_only" if is_stateless(config) else None
-    return _strictest(in_config, getattr(context, "memory_mode", named), inherited, stateless)
+    return _strictest(*_values_of("memory_mode", config, context), inherited, stateless)
 
 
 def _zone_of(config: RunnableConfig, context: object) -> tzinfo | None:
-    named = context.get("timezone") if isinstance(context, Mapping) else None
-    in_context = getattr(context, "timezone", named)
-    return _zone_named(in_context or (config.get("configurable") or {}).get("timezone"))
+    return _zone_named(next(filter(None, _values_of("timezone", config, context)), None))
 
 
 def _zone_named(name: Any) -> tzinfo | None:
@@ -174,12 +195,6 @@ def _zone_named(name: Any) -> tzinfo | None:
         raise InvalidInputError(
             f'timezone must be an IANA name, such as "Asia/Taipei", not {name!r:.80}.'
         ) from None
-
-
-def _hand_down_mode(config: RunnableConfig, context: object) -> None:
-    """A graph that a run calls with a thread or a context of its own inherits only metadata."""
-    if run := config_of_run(config):
-        run["metadata"] = {**run.get("metadata", {}), _INHERITED_MODE: _mode_of(run, context)}
 
 
 def _strictest(*given: object) -> Mode:

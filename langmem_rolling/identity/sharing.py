@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from heapq import merge
 
 from langchain_core.runnables import RunnableConfig
@@ -57,8 +56,7 @@ def acting_user(
 
 def scopes(core: Core, user_id: str | None) -> dict[int, str]:
     """Return `shared_ids` by scope."""
-    ids = shared_ids(core, user_id)
-    if not ids:
+    if not (ids := shared_ids(core, user_id)):
         return {}
     with core.database.read() as session:
         return {scope: name for name in ids if (scope := threads.find_scope(session, name))}
@@ -89,21 +87,19 @@ def standing_facts(
     chosen: list[FactRow] = []
     with core.database.read() as session:
         for scope, shared_id in shared.items():
-            size = partial(_labelled_size, count, count(shared_by(shared_id)))
-            found = standing.strongest(session, scope, core.settings, room // len(shared), size)
+            label, share = count(shared_by(shared_id)), room // len(shared)
+            found = standing.strongest(session, scope, core.settings, share, count, label=label)
             # In the order of their strengths they would change places, and break the prefix.
             chosen += labelled(sorted(found, key=lambda f: (not f.pinned, f.id)), shared_id)
     return chosen
 
 
+def user_of(core: Core, caller: Caller) -> str | None:
+    """Return the user whose memory a run's tools may read and change."""
+    with core.database.read() as session:
+        return access_of(session, caller).user_id
+
+
 def scopes_to_quote(core: Core, caller: Caller) -> dict[int, str]:
     """Return the shared scopes that a run's tools may quote."""
-    if core.settings.shared_ids is None:
-        return {}
-    with core.database.read() as session:
-        access = access_of(session, caller)
-    return scopes(core, access.user_id)
-
-
-def _labelled_size(count: Callable[[str], int], label: int, text: str) -> int:
-    return label + count(text)
+    return {} if core.settings.shared_ids is None else scopes(core, user_of(core, caller))

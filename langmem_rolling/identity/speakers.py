@@ -65,16 +65,12 @@ def said_by(session: Session, scope: int, rows: Sequence[FactRow], guest: str) -
 
 def guests_of(session: Session, scope: int, ids: Sequence[int]) -> dict[int, str]:
     """Return who wrote each of some messages."""
-    guests = {
-        key: guest_of(name, user) for key, name, user in messages.speakers(session, scope, ids)
-    }
-    named = (
-        facts.threads_of(session, scope, filter(guests.get, guests)) if any(guests.values()) else {}
-    )
+    rows = messages.speakers(session, scope, ids)
+    guests = {key: guest_of(name, user) for key, name, user in rows}
     # Whoever is alone in a thread is its owner, whatever their display name.
-    samples = {thread: key for key, thread in named.items()}
-    groups = {t for t, key in samples.items() if facts.has_other_speakers(session, scope, key)}
-    return {key: guest if named.get(key) in groups else USER for key, guest in guests.items()}
+    named = [key for key, guest in guests.items() if guest != USER]
+    in_groups = facts.said_in_groups(session, scope, named) if named else ()
+    return {key: guest if key in in_groups else USER for key, guest in guests.items()}
 
 
 def _bears(text: str, guest: str) -> bool:

@@ -14,16 +14,9 @@ from langmem_rolling.integrations.tools import make_tools
 from langmem_rolling.messages.text import encodable
 
 try:
+    from mcp import types
     from mcp.server import MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
-    from mcp.types import (
-        CallToolResult,
-        ContentBlock,
-        ImageContent,
-        TextContent,
-        Tool,
-        ToolAnnotations,
-    )
 except ImportError as error:
     raise MissingExtraError("The MCP server", "mcp") from error
 
@@ -47,12 +40,12 @@ class MemoryServer(MCPServer[Any]):
             # A client is told of a failure by `isError`.
             tool.handle_tool_error = False
 
-    async def list_tools(self) -> list[Tool]:
+    async def list_tools(self) -> list[types.Tool]:
         return list(map(_described, self._offered.values()))
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: object = None
-    ) -> CallToolResult:
+    ) -> types.CallToolResult:
         if (tool := self._offered.get(name)) is None:
             raise ToolError(f"There is no tool {name!r:.80}. There are {', '.join(self._offered)}.")
         # LangChain would pass over these, and the caller believe that they had counted.
@@ -63,22 +56,22 @@ class MemoryServer(MCPServer[Any]):
         except (ToolException, ValidationError, RollingMemoryError) as error:
             raise ToolError(encodable(str(error))) from error
         blocks = [{"text": result}] if isinstance(result, str) else result
-        return CallToolResult(content=list(map(_content, blocks)))
+        return types.CallToolResult(content=list(map(_content, blocks)))
 
 
-def _described(tool: BaseTool) -> Tool:
-    hints = ToolAnnotations(
+def _described(tool: BaseTool) -> types.Tool:
+    hints = types.ToolAnnotations(
         read_only_hint=tool.name in _READING,
         destructive_hint=tool.name == "forget_fact",
         open_world_hint=False,
     )
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
-    return Tool(
+    return types.Tool(
         name=tool.name, description=tool.description, input_schema=schema, annotations=hints
     )
 
 
-def _content(block: dict[str, Any]) -> ContentBlock:
+def _content(block: dict[str, Any]) -> types.ContentBlock:
     if "base64" in block:
-        return ImageContent(data=block["base64"], mime_type=block["mime_type"])
-    return TextContent(text=encodable(block.get("text") or f"An image: {block.get('url')}"))
+        return types.ImageContent(data=block["base64"], mime_type=block["mime_type"])
+    return types.TextContent(text=encodable(block.get("text") or f"An image: {block.get('url')}"))

@@ -14,14 +14,9 @@ from langmem_rolling._internal.flow import Call, Flow, call
 from langmem_rolling.archive.placing import Origin
 from langmem_rolling.errors import WindowTooSmallError
 from langmem_rolling.graph import Graph
+from langmem_rolling.messages.providers import refusals
 from langmem_rolling.messages.providers.caching import style_of
 from langmem_rolling.messages.providers.limits import Calibration, name_of, prompt_tokens, unwrapped
-from langmem_rolling.messages.providers.refusals import (
-    is_about_caching,
-    is_overflow,
-    is_stale_thinking,
-    is_too_many_bytes,
-)
 from langmem_rolling.thread.turn import Turn, limit_for
 from langmem_rolling.window.attachments import bytes_of
 from langmem_rolling.window.fit import Window
@@ -64,21 +59,22 @@ def send(
     callbacks: Callbacks = None,
 ) -> Flow[Accepted[T]]:
     """Call the turn's model until it takes a window."""
-    limit = limit_for(core, turn.model)
-    key, calibration = _calibration(core, turn)
+    limit, model = limit_for(core, turn.model), unwrapped(turn.model)
+    key = type(model), name_of(model), turn.caller.thread_id or turn.caller.user_id
+    calibration = core.calibrations.get(key) or Calibration()
     turn = replace(
         turn,
         limit=calibration.lowered(limit),
         attachment_bytes=calibration.attachment_bytes,
         marks_cache=turn.marks_cache and calibration.takes_marks,
     )
-    refusals: list[Exception] = []
+    refused: list[Exception] = []
     for _ in range(_SHRINKS + _REFITS):
         try:
             window = yield from graph.window(turn, callbacks)
         except WindowTooSmallError:
-            if refusals:
-                raise refusals[-1] from None
+            if refused:
+                raise refused[-1] from None
             if turn.limit == limit:
                 raise
             # A correction is a guess, and no reason to refuse a call.
@@ -92,10 +88,10 @@ def send(
             if grown.limit < window.draft.frame.limit:
                 turn = replace(turn, limit=grown.limit, larger_limit=max(turn.larger_limit, limit))
         except Exception as error:
-            is_last = len(refusals) == _SHRINKS
+            is_last = len(refused) == _SHRINKS
             if is_last or not (again := _after_refusal(error, window, turn, calibration)):
                 raise
-            refusals.append(error)
+            refused.append(error)
             turn, calibration = again
         if turn.origin.kind == "conversation":
             # The list is archived now, so asking again takes back nothing that came meanwhile.
@@ -115,26 +111,20 @@ def send(
     return Accepted(response, window, learn_from)
 
 
-def _calibration(core: Core, turn: Turn) -> tuple[tuple[object, ...], Calibration]:
-    model = unwrapped(turn.model)
-    key = type(model), name_of(model), turn.caller.thread_id or turn.caller.user_id
-    return key, core.calibrations.get(key) or Calibration()
-
-
 def _after_refusal(
     error: Exception, window: Window, turn: Turn, calibration: Calibration
 ) -> tuple[Turn, Calibration] | None:
     """Return how to ask again, if sending less could mend what the provider refused."""
-    if turn.keeps_thinking and is_stale_thinking(error):
+    if turn.keeps_thinking and refusals.is_stale_thinking(error):
         logger.warning("The model refused its earlier thinking. Trying without it.")
         return replace(turn, keeps_thinking=False), calibration
-    if not is_overflow(error):
-        if turn.marks_cache and style_of(turn.model) and is_about_caching(error):
+    if not refusals.is_overflow(error):
+        if turn.marks_cache and style_of(turn.model) and refusals.is_about_caching(error):
             logger.warning("The model refused our cache marks. Trying without them.")
             return replace(turn, marks_cache=False), replace(calibration, takes_marks=False)
         return None
     size = bytes_of(window.slots)
-    if is_too_many_bytes(error) and size > _BYTES_A_TOKEN * window.tokens:
+    if refusals.is_too_many_bytes(error) and size > _BYTES_A_TOKEN * window.tokens:
         logger.warning("The model refused %d bytes of attachments. Trying fewer.", size)
         most = int(size * _SHRINK_TO)
         return replace(turn, attachment_bytes=most), replace(calibration, attachment_bytes=most)

@@ -1,7 +1,6 @@
 """Tools with which an agent searches and reads the archive, and states and forgets facts."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Any, cast
@@ -19,6 +18,7 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import by_agents
 from langmem_rolling.facts import known as facts
 from langmem_rolling.identity.callers import Caller, running_caller
+from langmem_rolling.identity.sharing import user_of
 from langmem_rolling.messages.parse import parse_messages
 from langmem_rolling.messages.providers.blocks import Block, text_block
 from langmem_rolling.messages.providers.calls import IMAGES, takes_images_in_results
@@ -26,6 +26,7 @@ from langmem_rolling.messages.text import fence
 from langmem_rolling.recall.excerpts import fact_line, render, render_facts, shared_by
 from langmem_rolling.recall.shared_search import search_for_agent
 from langmem_rolling.thread import incognito
+from langmem_rolling.types import Fact
 
 _HITS = 10
 # Providers take a tool's name of 64 of these characters at most.
@@ -35,6 +36,7 @@ _BYTES_PER_TOKEN = 3
 _NO_RUNTIME: Any = None
 _NO_CALLER = "There is no memory to look in, because this run has no user_id and no thread_id."
 _NO_USER = "Facts can't be kept, because this run has no user_id."
+_NO_SUCH_ADDRESS = "Nothing has that address. Give one that you saw, such as archive:12."
 _OFF = "Memory is off in this conversation."
 _UNCHANGED = "Memory can't be written to in this conversation, so nothing was changed."
 
@@ -76,19 +78,11 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         if not (caller.thread_id or caller.user_id):
             return _NO_CALLER, None
         hits = yield from search_for_agent(core, caller, query, _HITS, first, last)
-        user_id = by_agents.user_of(core, caller)
-        known = (
-            (yield from facts.search(core, user_id, query, limit=_HITS))
-            if user_id and query.strip()
-            else []
-        )
+        known = []
+        if query.strip() and (user_id := user_of(core, caller)):
+            known = yield from facts.search(core, user_id, query, limit=_HITS)
         lines = [
-            fact_line(
-                shared_by(fact.shared_id) + f"{fact.field}: " * bool(fact.field) + fact.text,
-                fact.valid_from,
-                now.tzinfo,
-                fact.id,
-            )
+            fact_line(_told(fact), fact.valid_from, now.tzinfo, fact.id)
             for fact in known
             if not (first and fact.valid_from < first) and not (last and fact.valid_from >= last)
         ]
@@ -117,14 +111,19 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             raise ToolException("Pages are counted from 1.")
         found = browse.read_original(core, caller, ref, page, tokens * _BYTES_PER_TOKEN)
         if found is None:
-            raise ToolException(
-                "Nothing has that address. Give one that you saw, such as archive:12."
-            )
+            raise ToolException(_NO_SUCH_ADDRESS)
         if not (found.text or found.images):
             raise ToolException("There is no such page.")
         ending = "This is the last page." if found.is_last else f"There is more on page {page + 1}."
         text = f"{fence('recalled', found.text)}\n{ending}"
-        return _showing(*quotes.marked(core, caller, text, found.quoted), found.images, runtime)
+        text, marks = quotes.marked(core, caller, text, found.quoted)
+        if not found.images:
+            return text, marks
+        replies = [message for message in _messages_of(runtime) if isinstance(message, AIMessage)]
+        if replies and not takes_images_in_results(replies[-1]):
+            # A state that is sent as it is would be refused from now on. A window shows these.
+            return text, marks | {IMAGES: list(found.images)}
+        return [text_block(text), *found.images], marks
 
     def remember_fact(
         fact: str, replaces: str | None = None, runtime: ToolRuntime[Any, Any] = _NO_RUNTIME
@@ -138,8 +137,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         caller, state = running_caller(core.settings), _messages_of(runtime)
         if not incognito.keeps_turn(core, caller, state):
             return _UNCHANGED, None
-        user_id = by_agents.user_of(core, caller)
-        if user_id is None:
+        if (user_id := user_of(core, caller)) is None:
             return _NO_USER, None
         try:
             text, source, guest = by_agents.statement(core, caller, fact.strip(), state)
@@ -149,9 +147,8 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             stated = yield from facts.remember(core, text, user_id, old, source)
         except InvalidInputError as error:
             raise ToolException(str(error)) from error
-        return quotes.marked(
-            core, caller, f"Remembered as {stated.id}.", dict.fromkeys([stated.id, CALL])
-        )
+        given = dict.fromkeys([stated.id, CALL])
+        return quotes.marked(core, caller, f"Remembered as {stated.id}.", given)
 
     def forget_fact(
         fact: str, sources: bool = False, runtime: ToolRuntime[Any, Any] = _NO_RUNTIME
@@ -164,8 +161,7 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         """
         if (caller := running_caller(core.settings)).mode != "on":
             return _UNCHANGED, None
-        user_id = by_agents.user_of(core, caller)
-        if user_id is None:
+        if (user_id := user_of(core, caller)) is None:
             return _NO_USER, None
         # A guest may take back what they said, and nothing else.
         guest = by_agents.asker(core, caller, _messages_of(runtime))
@@ -180,13 +176,10 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
             if sources
             else "The fact is erased. The messages in which it was said will not be recalled."
         )
+        if fact == found:
+            return done, None
         # A call that gave the fact's text must go too, once the turn is over.
-        given = dict.fromkeys([found, CALL])
-        return (
-            (done, None)
-            if fact == found
-            else quotes.marked(core, caller, f"{done} It was {found}.", given)
-        )
+        return quotes.marked(core, caller, f"{done} It was {found}.", dict.fromkeys([found, CALL]))
 
     return [
         StructuredTool.from_function(
@@ -209,16 +202,8 @@ def _messages_of(runtime: ToolRuntime[Any, Any] | None) -> list[BaseMessage]:
     return []
 
 
-def _showing(
-    text: str, marks: dict[str, Any], images: Sequence[Block], runtime: ToolRuntime[Any, Any] | None
-) -> Result:
-    if not images:
-        return text, marks
-    replies = [message for message in _messages_of(runtime) if isinstance(message, AIMessage)]
-    if replies and not takes_images_in_results(replies[-1]):
-        # A state that is sent as it is would be refused from now on. A window shows these.
-        return text, marks | {IMAGES: list(images)}
-    return [text_block(text), *images], marks
+def _told(fact: Fact) -> str:
+    return shared_by(fact.shared_id) + (f"{fact.field}: {fact.text}" if fact.field else fact.text)
 
 
 def _midnight(now: datetime, day: str | None, days_after: int) -> datetime | None:

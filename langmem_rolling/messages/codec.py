@@ -9,6 +9,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache
+from operator import attrgetter, methodcaller
 from typing import Any
 from uuid import UUID
 
@@ -31,21 +32,23 @@ _EMPTY_BY_DEFAULT = ("additional_kwargs", "response_metadata", "tool_calls", "in
 _SPOKEN: dict[str, type[BaseMessage]] = {"human": HumanMessage, "ai": AIMessage}
 _set = object.__setattr__
 _TAG = "$type"
-_READERS: dict[str, Callable[[Any], object]] = {
-    "bytes": base64.b64decode,
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
-    "time": time.fromisoformat,
-    "timedelta": lambda parts: timedelta(*parts),
-    "decimal": Decimal,
-    "uuid": UUID,
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "dict": dict,
-    "document": lambda fields: Document(**fields),
-    "message": lambda fields: _message(fields),
+_iso, _parts = methodcaller("isoformat"), attrgetter("days", "seconds", "microseconds")
+_TAGGED: dict[str, tuple[Any, Callable[[Any], object], Callable[[Any], object]]] = {
+    "dict": (dict, lambda pairs: list(map(list, pairs.items())), dict),
+    "tuple": (tuple, list, tuple),
+    "set": (set, list, set),
+    "frozenset": (frozenset, list, frozenset),
+    "bytes": (bytes | bytearray, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "datetime": (datetime, _iso, datetime.fromisoformat),
+    "date": (date, _iso, date.fromisoformat),
+    "time": (time, _iso, time.fromisoformat),
+    "timedelta": (timedelta, lambda span: [*_parts(span)], lambda parts: timedelta(*parts)),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "document": (Document, dict, lambda fields: Document(**fields)),
+    "message": (BaseMessage, lambda message: _fields(message), lambda fields: _message(fields)),
 }
+"""By its tag, each class that JSON lacks, how it is written, and how it is read."""
 
 
 def dump_message(message: BaseMessage) -> bytes:
@@ -53,7 +56,7 @@ def dump_message(message: BaseMessage) -> bytes:
     if isinstance(message.content, str):
         _check_size(len(message.content))
     with refusing_deep_data():
-        fields = message_to_json(message)
+        fields = {name: _tagged(value) for name, value in _fields(message).items()}
         text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
     if text.count("{") + text.count("[") > MAX_DEPTH and _depth(fields) > MAX_DEPTH:
         raise InvalidInputError(_TOO_DEEP)
@@ -79,15 +82,6 @@ def load_message(body: bytes) -> BaseMessage:
     return _message(json.loads(text, object_hook=_untag if _TAG in text else None))
 
 
-def message_to_json(message: BaseMessage) -> dict[str, Any]:
-    """Return the message's fields that aren't empty, as values that JSON can hold."""
-    return {
-        name: _tagged(value)
-        for name, value in message
-        if value is not None and (name not in _EMPTY_BY_DEFAULT or value)
-    }
-
-
 def restore(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
     """Make a message of all the fields that a valid one had. Validating would take far longer."""
     message = object.__new__(kind)
@@ -96,6 +90,14 @@ def restore(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
     _set(message, "__pydantic_extra__", {})
     _set(message, "__pydantic_private__", None)
     return message
+
+
+def _fields(message: BaseMessage) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in message
+        if value is not None and (name not in _EMPTY_BY_DEFAULT or value)
+    }
 
 
 def _message(fields: dict[str, Any]) -> BaseMessage:
@@ -136,8 +138,9 @@ def _tagged(value: Any) -> Any:
         return [_tagged(item) for item in value]
     if isinstance(value, dict) and _TAG not in value and all(isinstance(k, str) for k in value):
         return {key: _tagged(item) for key, item in value.items()}
-    if tagged := _tag(value):
-        return {_TAG: tagged[0], "value": tagged[1]}
+    for tag, (kind, write, _) in _TAGGED.items():
+        if isinstance(value, kind):
+            return {_TAG: tag, "value": _tagged(write(value))}
     # The application's own classes come back as their data.
     if isinstance(value, BaseModel):
         return _tagged(dict(value))
@@ -146,30 +149,8 @@ def _tagged(value: Any) -> Any:
     return _tagged(value.tolist()) if hasattr(value, "tolist") else repr(value)
 
 
-def _tag(value: object) -> tuple[str, object] | None:
-    match value:
-        case dict():
-            return "dict", [[_tagged(key), _tagged(item)] for key, item in value.items()]
-        case tuple():
-            return "tuple", _tagged(list(value))
-        case set() | frozenset():
-            return "set" if isinstance(value, set) else "frozenset", _tagged(list(value))
-        case bytes() | bytearray():
-            return "bytes", base64.b64encode(value).decode()
-        case datetime():
-            return "datetime", value.isoformat()
-        case date() | time():
-            return "date" if isinstance(value, date) else "time", value.isoformat()
-        case timedelta():
-            return "timedelta", [value.days, value.seconds, value.microseconds]
-        case Decimal() | UUID():
-            return "uuid" if isinstance(value, UUID) else "decimal", str(value)
-        case Document():
-            return "document", _tagged(dict(value))
-        case BaseMessage():
-            return "message", message_to_json(value)
-    return None
-
-
 def _untag(fields: dict[str, Any]) -> object:
-    return _READERS[fields[_TAG]](fields["value"]) if _TAG in fields else fields
+    if _TAG not in fields:
+        return fields
+    _, _, read = _TAGGED[fields[_TAG]]
+    return read(fields["value"])

@@ -12,12 +12,10 @@ _LONG = 4_000
 # It holds no text, so an erasure leaves nothing in it.
 _of_long_texts: Cache[tuple[str, int, int, int], int] = Cache(10_000)
 _RESPELT = "langmem_rolling_respelt"
-_UNHASHED = frozenset(
-    {
-        *("thinking", "redacted_thinking", "reasoning", "reasoning_content"),
-        *("tool_use", "tool_call", "function_call", "invalid_tool_call"),
-    }
-)
+_UNHASHED = {
+    *("thinking", "redacted_thinking", "reasoning", "reasoning_content"),
+    *("tool_use", "tool_call", "function_call", "invalid_tool_call"),
+}
 
 
 def hash_text(text: str) -> int:

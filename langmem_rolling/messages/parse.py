@@ -15,6 +15,7 @@ from langmem_rolling.messages.digest import respelt
 from langmem_rolling.messages.providers import items
 
 _ROLE_NAMES = ("human", "user", "ai", "assistant", "system", "developer")
+_MALFORMED = RecursionError, ValueError, TypeError, LookupError, AttributeError, NotImplementedError
 
 
 def parse_messages(messages: object) -> list[BaseMessage]:
@@ -22,11 +23,8 @@ def parse_messages(messages: object) -> list[BaseMessage]:
     if isinstance(messages, PromptValue):
         return messages.to_messages()
     is_pair = isinstance(messages, tuple) and len(messages) == 2 and messages[0] in _ROLE_NAMES
-    if (
-        is_pair
-        or isinstance(messages, str | BaseMessage | Mapping)
-        or items.is_sdk_object(messages)
-    ):
+    is_message = is_pair or isinstance(messages, str | BaseMessage | Mapping)
+    if is_message or items.is_sdk_object(messages):
         messages = [messages]
     if not isinstance(messages, Iterable):
         raise InvalidInputError(
@@ -80,9 +78,17 @@ def is_log(items: Iterable[object]) -> bool:
 
 
 def _unpacked(given: Iterable[Any]) -> Iterator[Any]:
+    """Yield each message as plain data, and each whole response as its messages or items."""
     for item in given:
         with _explained(item):
-            yield from items.items_in(items.as_data(item))
+            data = items.as_data(item)
+            kind = data.get("object") if isinstance(data, Mapping) and "role" not in data else None
+            if kind == "response":
+                yield from map(items.as_data, data.get("output") or ())
+            elif kind == "chat.completion" and data.get("choices"):
+                yield items.as_data(data["choices"][0]["message"])
+            else:
+                yield data
 
 
 def _may_be_of_a_response(item: object) -> bool:
@@ -93,14 +99,7 @@ def _may_be_of_a_response(item: object) -> bool:
 def _explained(item: object) -> Iterator[None]:
     try:
         yield
-    except (
-        RecursionError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        NotImplementedError,
-    ) as error:
+    except _MALFORMED as error:
         cause = str(error).partition("\n")[0][:200]
         cause = f"it has no {cause}" if isinstance(error, KeyError) else cause
         raise InvalidInputError(

@@ -57,11 +57,8 @@ def without_secrets(text: str, ref: str = "") -> str:
         start, stop = found.span(kind)
         value = found[kind]
         quote = len(value) - len(value.lstrip("\\\"'“`")) if kind in ("named", "told") else 0
-        return (
-            found.string[found.start() : start + quote]
-            + pointer
-            + found.string[stop - quote : found.end()]
-        )
+        before, after = slice(found.start(), start + quote), slice(stop - quote, found.end())
+        return found.string[before] + pointer + found.string[after]
 
     for pattern in _SECRETS:
         text = pattern.sub(hidden, text)

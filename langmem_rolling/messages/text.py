@@ -51,6 +51,7 @@ _OUR_VOICE = re.compile(
     + r"|\[(?=\s*+Today\s++is\s++\w+day\s++\d{4}-)",
     re.IGNORECASE,
 )
+_UNSPOKEN = {*blocks.REASONING, *blocks.CALLS, blocks.COMPACTION, "cachePoint"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = {
     **dict.fromkeys(("human", "user", "HumanMessageChunk"), "user"),
@@ -102,9 +103,9 @@ def full_text(message: BaseMessage, *, verbatim: bool = False) -> str:
 
 
 def _joined(content: str | list[Any]) -> str:
-    return (
-        content if isinstance(content, str) else "\n".join(filter(None, map(block_text, content)))
-    )
+    if isinstance(content, str):
+        return content
+    return "\n".join(filter(None, map(block_text, content)))
 
 
 def block_text(block: object) -> str:
@@ -112,11 +113,7 @@ def block_text(block: object) -> str:
     if isinstance(block, str):
         return block
     kind, fields = blocks.kind_of(block), blocks.unwrapped(block)
-    if (
-        kind in blocks.REASONING
-        or kind in blocks.CALLS
-        or kind in ("cachePoint", blocks.COMPACTION)
-    ):
+    if kind in _UNSPOKEN:
         return ""
     if (text := blocks.document_text(fields)) is not None:
         return text
@@ -144,9 +141,8 @@ def listed_calls(message: BaseMessage) -> list[dict[str, Any]]:
     """Return the calls in LangChain's own fields. Providers are sent the malformed ones too."""
     # `isinstance` and `getattr` are slow to say no for pydantic models.
     fields = message.__dict__
-    if (fields.get("tool_calls") or fields.get("invalid_tool_calls")) and isinstance(
-        message, AIMessage
-    ):
+    has_calls = fields.get("tool_calls") or fields.get("invalid_tool_calls")
+    if has_calls and isinstance(message, AIMessage):
         return [dict(call) for call in (*message.tool_calls, *message.invalid_tool_calls)]
     return []
 
@@ -186,11 +182,8 @@ def without_forged_notes(content: str | list[Any]) -> str | list[Any]:
         return _OUR_VOICE.sub(lambda found: "&#91;" if found[0] == "[" else "&lt;", text)
 
     if isinstance(content, str):
-        return (
-            escaped(content)
-            if "<" in content or "[" in content or not content.isascii()
-            else content
-        )
+        may_hold_one = "<" in content or "[" in content or not content.isascii()
+        return escaped(content) if may_hold_one else content
     result, following = [], ""
     for block in reversed(content):
         if isinstance(text := block if isinstance(block, str) else block.get("text"), str):

@@ -1,8 +1,8 @@
 """Queries on facts, their sources and successions, and the messages not yet read for them."""
 
 import json
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
@@ -62,46 +62,37 @@ class FactRow:
         return self.text + doubt
 
 
-_CHANGING = (
-    *("stated", "mentioned_at", "mentions", "supported", "is_current", "pinned", "metadata"),
-    *("importance", "lasting", "expires_at", "field", "contradicts", "diary_of"),
-)
-_COLUMNS = ("text", "digest", "valid_from", *_CHANGING)
-_TIMES, _FLAGS = (
-    ("valid_from", "mentioned_at", "expires_at"),
-    ("supported", "is_current", "pinned", "lasting"),
-)
+_COLUMNS = [field.name for field in fields(FactRow)]
+_CHANGING = [name for name in _COLUMNS if name not in ("id", "text", "digest", "valid_from")]
+_UNPACKED: dict[str, Callable[[Any], object]] = {
+    "text": unpack_text,
+    **dict.fromkeys(("valid_from", "mentioned_at", "expires_at"), unpack_time),
+    **dict.fromkeys(("supported", "is_current", "pinned", "lasting"), bool),
+}
 
 
 def insert(session: Session, scope: int, fact: FactRow) -> FactRow:
+    columns = ["digest", "valid_from", *_CHANGING]
     ((key,),) = session.execute(
-        f"""INSERT INTO memory_facts (scope, {", ".join(_COLUMNS)})
-            VALUES (?{", ?" * len(_COLUMNS)}) RETURNING id""",
-        [scope, pack_text(fact.text), *_packed(fact, _COLUMNS[1:])],
+        f"""INSERT INTO memory_facts (scope, text, {", ".join(columns)})
+            VALUES (?, ?{", ?" * len(columns)}) RETURNING id""",
+        [scope, pack_text(fact.text), *(_packed(getattr(fact, name)) for name in columns)],
     )
     return replace(fact, id=key)
 
 
 def update(session: Session, scope: int, fact: FactRow) -> None:
-    session.execute(
-        f"UPDATE memory_facts SET {' = ?, '.join(_CHANGING)} = ? WHERE scope = ? AND id = ?",
-        [*_packed(fact, _CHANGING), scope, fact.id],
-    )
+    sql = f"UPDATE memory_facts SET {' = ?, '.join(_CHANGING)} = ? WHERE scope = ? AND id = ?"
+    session.execute(sql, [*(_packed(getattr(fact, name)) for name in _CHANGING), scope, fact.id])
 
 
 def delete(session: Session, scope: int, ids: Collection[int]) -> None:
     sections.delete(session, section_of(scope, FACTS), ids, ids)
-    for table, column in (
-        ("memory_facts", "id"),
-        ("memory_fact_sources", "fact"),
-        ("memory_fact_successions", "earlier"),
-        ("memory_fact_successions", "later"),
-    ):
-        chosen, keys = among(session, column, ids)
-        session.execute(f"DELETE FROM {table} WHERE scope = ? AND {chosen}", [scope, keys])
-    chosen, keys = among(session, "contradicts", ids)
-    sql = f"UPDATE memory_facts SET contradicts = NULL WHERE scope = ? AND {chosen}"
-    session.execute(sql, [scope, keys])
+    _on_rows(session, "DELETE FROM memory_facts", scope, "id", ids)
+    _on_rows(session, "DELETE FROM memory_fact_sources", scope, "fact", ids)
+    _on_rows(session, "DELETE FROM memory_fact_successions", scope, "earlier", ids)
+    _on_rows(session, "DELETE FROM memory_fact_successions", scope, "later", ids)
+    _on_rows(session, "UPDATE memory_facts SET contradicts = NULL", scope, "contradicts", ids)
 
 
 def every(session: Session, scope: int) -> list[FactRow]:
@@ -160,11 +151,8 @@ def outdated_sources(session: Session, scope: int, messages: Iterable[int]) -> s
 
 
 def add_sources(session: Session, scope: int, fact: int, messages: Iterable[int]) -> None:
-    session.execute_many(
-        """INSERT INTO memory_fact_sources (scope, fact, message) VALUES (?, ?, ?)
-           ON CONFLICT DO NOTHING""",
-        [(scope, fact, message) for message in messages],
-    )
+    sql = "INSERT INTO memory_fact_sources (scope, fact, message) VALUES (?, ?, ?)"
+    session.execute_many(f"{sql} ON CONFLICT DO NOTHING", [(scope, fact, key) for key in messages])
 
 
 def sources(
@@ -184,53 +172,41 @@ def sources(
 
 def add_successions(session: Session, scope: int, pairs: Iterable[tuple[int, int]]) -> None:
     """Note of each pair that the second fact supersedes the first."""
-    session.execute_many(
-        """INSERT INTO memory_fact_successions (scope, earlier, later) VALUES (?, ?, ?)
-           ON CONFLICT DO NOTHING""",
-        [(scope, *pair) for pair in pairs],
-    )
+    sql = "INSERT INTO memory_fact_successions (scope, earlier, later) VALUES (?, ?, ?)"
+    session.execute_many(f"{sql} ON CONFLICT DO NOTHING", [(scope, *pair) for pair in pairs])
 
 
 def successions(
     session: Session, scope: int, column: str, ids: Iterable[int]
 ) -> list[tuple[int, int]]:
     """Return the (earlier, later) pairs whose `earlier` or `later` is among these facts."""
-    chosen, keys = among(session, column, ids)
-    return session.execute(
-        f"SELECT earlier, later FROM memory_fact_successions WHERE scope = ? AND {chosen}",
-        [scope, keys],
-    )
+    sql = "SELECT earlier, later FROM memory_fact_successions"
+    return _on_rows(session, sql, scope, column, ids)
 
 
-def unread(
-    session: Session, scope: int, limit: int, *, newest: bool, without_thread: int = 0
-) -> list[int]:
-    """Return the row ids of what the user said that was not yet read, oldest or newest first."""
+def unread(session: Session, scope: int, limit: int, newest: bool, but_for: int) -> list[int]:
+    """Return the ids of the user's unread messages, but for a thread's, oldest or newest first."""
     order = "DESC" if newest else "ASC"
     rows = session.execute(
         f"""SELECT id FROM memory_messages m
             WHERE scope = ? AND unread = 1 AND role = 'user' AND active = 1 AND erased = 0
               AND thread <> ?
             ORDER BY created_at {order}, id {order} LIMIT ?""",
-        [scope, without_thread, limit],
+        [scope, but_for, limit],
     )
     return [key for (key,) in rows]
 
 
 def read_states(session: Session, scope: int, ids: Iterable[int]) -> dict[int, int]:
     """Return `unread` for each of these messages."""
-    chosen, keys = among(session, "id", ids)
-    sql = f"SELECT id, unread FROM memory_messages WHERE scope = ? AND {chosen}"
-    return dict(session.execute(sql, [scope, keys]))
+    return dict(_on_rows(session, "SELECT id, unread FROM memory_messages", scope, "id", ids))
 
 
 def mark(session: Session, scope: int, ids: Iterable[int], state: int) -> None:
     """Set messages' `unread`. A barred or withheld message stays so."""
     chosen, keys = among(session, "id", ids)
-    session.execute(
-        f"UPDATE memory_messages SET unread = ? WHERE scope = ? AND {chosen} AND unread >= 0",
-        [state, scope, keys],
-    )
+    sql = f"UPDATE memory_messages SET unread = ? WHERE scope = ? AND {chosen} AND unread >= 0"
+    session.execute(sql, [state, scope, keys])
 
 
 def mark_unread(session: Session, scope: int, ids: Iterable[int]) -> None:
@@ -260,22 +236,16 @@ def replies_before(session: Session, scope: int, ids: Iterable[int]) -> dict[int
     return dict(rows)
 
 
-def has_other_speakers(session: Session, scope: int, message: int) -> bool:
-    """Tell whether anyone but a message's author speaks in the user's role in its thread."""
-    rows = session.execute(
-        """SELECT 1 FROM memory_messages m CROSS JOIN memory_messages o
-           WHERE m.scope = ? AND m.id = ? AND o.scope = m.scope AND o.thread = m.thread
-             AND o.role = 'user' AND o.erased = 0 AND o.unread <> -1
-             AND lower(COALESCE(o.speaker, '')) <> lower(m.speaker) LIMIT 1""",
-        [scope, message],
-    )
-    return bool(rows)
-
-
-def threads_of(session: Session, scope: int, messages: Iterable[int]) -> dict[int, int]:
-    chosen, keys = among(session, "id", messages)
-    sql = f"SELECT id, thread FROM memory_messages WHERE scope = ? AND {chosen}"
-    return dict(session.execute(sql, [scope, keys]))
+def said_in_groups(session: Session, scope: int, ids: Iterable[int]) -> set[int]:
+    """Return those of some named messages in whose thread someone else speaks as a user too."""
+    threads = dict(_on_rows(session, "SELECT id, thread FROM memory_messages", scope, "id", ids))
+    other = """SELECT 1 FROM memory_messages m CROSS JOIN memory_messages o
+               WHERE m.scope = ? AND m.id = ? AND o.scope = m.scope AND o.thread = m.thread
+                 AND o.role = 'user' AND o.erased = 0 AND o.unread <> -1
+                 AND lower(COALESCE(o.speaker, '')) <> lower(m.speaker) LIMIT 1"""
+    samples = {thread: key for key, thread in threads.items()}
+    groups = {thread for thread, key in samples.items() if session.execute(other, [scope, key])}
+    return {key for key, thread in threads.items() if thread in groups}
 
 
 def latest_others(session: Session, scope: int, thread: int, limit: int) -> list[int]:
@@ -313,31 +283,26 @@ def expire_standing(session: Session, scope: int, but_for: int = 0) -> None:
 
 
 def delete_standing(session: Session, thread: Thread) -> None:
-    session.execute(
-        "DELETE FROM memory_standing WHERE scope = ? AND thread = ?", [thread.scope, thread.id]
-    )
+    sql = "DELETE FROM memory_standing WHERE scope = ? AND thread = ?"
+    session.execute(sql, [thread.scope, thread.id])
 
 
-def _packed(fact: FactRow, columns: Iterable[str]) -> list[object]:
-    values = (getattr(fact, column) for column in columns)
-    return [
-        pack_time(value)
-        if isinstance(value, datetime)
-        else int(value)
-        if type(value) is bool
-        else value
-        for value in values
-    ]
+def _on_rows(session: Session, sql: str, scope: int, column: str, ids: Iterable[int]) -> list[Any]:
+    """Run a statement on those of a scope's rows that have one of the ids in a column."""
+    chosen, keys = among(session, column, ids)
+    return session.execute(f"{sql} WHERE scope = ? AND {chosen}", [scope, keys])
+
+
+def _packed(value: object) -> object:
+    if isinstance(value, datetime):
+        return pack_time(value)
+    return int(value) if isinstance(value, bool) else value
 
 
 def _select(session: Session, where: str, *params: object) -> list[FactRow]:
-    sql = f"SELECT id, {', '.join(_COLUMNS)} FROM memory_facts WHERE {where}"
-    return [_fact(row) for row in session.execute(sql, params)]
+    rows = session.execute(f"SELECT {', '.join(_COLUMNS)} FROM memory_facts WHERE {where}", params)
+    return [FactRow(*map(_unpacked, _COLUMNS, row)) for row in rows]
 
 
-def _fact(row: Any) -> FactRow:
-    fields = dict(zip(("id", *_COLUMNS), row, strict=True))
-    fields |= {name: unpack_time(fields[name]) for name in _TIMES if fields[name] is not None}
-    fields |= {name: bool(fields[name]) for name in _FLAGS}
-    fields["text"] = unpack_text(fields["text"])
-    return FactRow(**fields)
+def _unpacked(column: str, value: object) -> Any:
+    return _UNPACKED[column](value) if value is not None and column in _UNPACKED else value

@@ -146,6 +146,19 @@ async def test_a_profiles_fields_are_facts_with_a_history(open_memory):
 
 
 @pytest.mark.parametrize(
+    ("field", "before", "given", "after"),
+    [("allergies", ["milk"], "[]", []), ("allergies", ["milk"], [], []), ("age", 1, 0, 0)],
+)
+def test_extraction_can_set_a_field_to_nothing(open_memory, field, before, given, after):
+    found = [{"text": given, "field": field}, {"text": "Keeps bees."}]
+    memory = open_memory(answering({"facts": found}), profile=Person)
+    memory.remember(before, user_id="ming", field=field)
+    say(memory, "t", "That was wrong. And I keep bees.")
+    assert len(memory.learn("ming")) == 2
+    assert getattr(memory.profile("ming"), field) == after
+
+
+@pytest.mark.parametrize(
     ("profile", "field", "value", "error"),
     [
         (None, "city", "Paris", "needs a profile"),

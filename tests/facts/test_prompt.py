@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from langmem_rolling.facts.prompt import read_answer, request, schema
+from langmem_rolling.facts.prompt import read_answer, schema
 from langmem_rolling.messages.providers.answers import cut_short
 from langmem_rolling.settings import Settings
 from tests.support.memories import numbered
+from tests.support.models import ScriptedModel
 from tests.support.openai_server import OpenAIServer
 
 BROKEN_OFF = '{"facts": [{"text": "Has a cat.", "sources": [1]},\n {"text": "Lives in'
@@ -17,13 +18,20 @@ def read(*facts):
     return read_answer(json.dumps({"facts": facts})).claims
 
 
-def test_a_messages_number_never_replaces_a_known_fact():
-    task = request(Settings(), ["Is a nurse.", "Lives in Oslo."], [([], "I moved to Bergen.")], "")[
-        -1
-    ].text
-    (message,), (_, home) = numbered(task, "conversation"), numbered(task, "known")
-    (claim,) = read({"text": "Lives in Bergen.", "replaces": [message, home], "repeats": message})
-    assert (claim.replaces, claim.repeats) == ([2], None)
+def test_a_messages_number_never_replaces_a_known_fact(open_memory):
+    def reply(prompt):
+        (message,), known = (numbered(prompt[-1].text, tag) for tag in ("conversation", "known"))
+        (home,) = (number for number, text in known.items() if "Oslo" in text)
+        numbers = {"replaces": [message, message + 1, home], "repeats": message}
+        return json.dumps({"facts": [{"text": "Lives in Bergen.", **numbers}]})
+
+    memory = open_memory(ScriptedModel(reply=reply))
+    for text in ("Is a nurse.", "Lives in Oslo."):
+        memory.remember(text, user_id="ming")
+    memory.add("I moved to Bergen.", thread_id="t", user_id="ming")
+    memory.learn("ming")
+    facts = {fact.text: [old.text for old in fact.history] for fact in memory.facts("ming")}
+    assert facts == {"Is a nurse.": [], "Lives in Bergen.": ["Lives in Oslo."]}
 
 
 def test_placeholders_questions_and_repeats_are_no_facts():

@@ -10,13 +10,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from langmem_rolling.messages.providers import blocks, calls
-from langmem_rolling.messages.providers.limits import (
-    name_of,
-    own_options,
-    readers_of,
-    takes_options,
-)
+from langmem_rolling.messages.providers import blocks, calls, limits
 
 Style = Literal["prompt_cache_breakpoint", "cache_control", "cachePoint"]
 """The key of a mark for OpenAI, for Anthropic and for Bedrock's Converse API."""
@@ -24,21 +18,14 @@ Style = Literal["prompt_cache_breakpoint", "cache_control", "cachePoint"]
 MOST_MARKS = 4
 
 _ENDS_WITH_RECALL = "langmem_rolling_ends_with_recall"
-_KEYS = ("prompt_cache_breakpoint", "cache_control", "cachePoint")
 _OPENAI_OPTION, _CLAUDE_OPTION = "prompt_cache_options", "cache_control"
-_STYLES: list[tuple[str, str, Style]] = [
-    (
-        r"(azure-)?openai-chat",
-        r"^(ft:|openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])",
-        "prompt_cache_breakpoint",
-    ),
-    (r"anthropic-.*", "claude", "cache_control"),
-    (
-        "amazon_bedrock_converse_chat",
-        r"claude-(?!v2|instant|3-(?!7|5-haiku))|amazon\.nova",
-        "cachePoint",
-    ),
-]
+_STYLES: dict[Style, str] = {
+    "prompt_cache_breakpoint": r"(azure-)?openai-chat (ft:|openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])",
+    "cache_control": r"anthropic-\S* .*claude",
+    "cachePoint": r"amazon_bedrock_converse_chat .*(claude-(?!v2|instant|3-(?!7|5-haiku))"
+    r"|amazon\.nova)",
+}
+"""The models that take each, by their client's type and their name."""
 
 
 class _Ours(dict[str, Any]):
@@ -47,16 +34,13 @@ class _Ours(dict[str, Any]):
 
 def style_of(model: object) -> Style | None:
     """Return the kind of mark that a model takes, if it and all its fallbacks take the same."""
-    styles = {_style(reader) for reader in readers_of(model)}
+    styles = {_style(reader) for reader in limits.readers_of(model)}
     return styles.pop() if len(styles) == 1 else None
 
 
 def _style(model: object) -> Style | None:
-    client, name = str(getattr(model, "_llm_type", "")), name_of(model)
-    known = (
-        s for kind, names, s in _STYLES if re.fullmatch(kind, client) and re.search(names, name)
-    )
-    return next(known, None)
+    named = f"{getattr(model, '_llm_type', '')} {limits.name_of(model)}"
+    return next((style for style, models in _STYLES.items() if re.match(models, named)), None)
 
 
 def followed_by(request: BaseMessage, recall: str) -> BaseMessage:
@@ -83,18 +67,18 @@ def with_marks(
         return without_our_marks(messages), given
     earlier = [mark for m in messages if type(m.content) is list for mark in _marks(m.content)]
     messages = without_our_marks(messages) if earlier else list(messages)
-    own = own_options(model)
+    own = limits.own_options(model)
     is_openai = style == "prompt_cache_breakpoint"
     name = _OPENAI_OPTION if is_openai else _CLAUDE_OPTION
     option = (own | given).get(name) or {}
     mark = _Ours(mode="explicit") if is_openai else _mark_like(style, [*earlier, option])
-    is_nova = "amazon.nova" in name_of(readers_of(model)[0])
+    is_nova = "amazon.nova" in limits.name_of(limits.readers_of(model)[0])
 
     def marked(message: BaseMessage) -> BaseMessage | None:
         return None if is_nova and message.type == "tool" else _marked(message, style, mark)
 
     # A provider's own mark at the very end would pay to write recall. Ours takes its place.
-    may_replace = takes_options(model) and option.get("mode") != "implicit"
+    may_replace = limits.takes_options(model) and option.get("mode") != "implicit"
     replaces = may_replace and bool(messages and marked(messages[-1]))
     is_automatic = option.get("mode") != "explicit" if is_openai else bool(option)
     free = MOST_MARKS - (is_automatic and not replaces) - count_marks(tools)
@@ -144,7 +128,7 @@ def _marks(content: object) -> Iterator[Any]:
         if isinstance(block, dict):
             yield from _marks(block.get("content"))
             yield from _marks(block.get("extras"))
-            yield from (block[key] for key in _KEYS if block.get(key))
+            yield from (block[key] for key in _STYLES if block.get(key))
 
 
 def _is_ours(mark: object) -> bool:
@@ -204,15 +188,14 @@ def _without(message: BaseMessage, is_unwanted: Callable[[object], bool]) -> Bas
         return {
             key: stripped(item) if key in ("content", "extras") else item
             for key, item in value.items()
-            if not (key in _KEYS and item and is_unwanted(item))
+            if not (key in _STYLES and item and is_unwanted(item))
         }
 
     if not count_marks([message]) or (content := stripped(message.content)) == message.content:
         return message
-    if message.type == "tool" and blocks.kind_of(next(iter(content), None)) == "tool_result":
+    first = content[0] if content else None
+    if message.type == "tool" and blocks.kind_of(first) == "tool_result":
         content = blocks.result_content(content[0])
-    elif (
-        len(content) == 1 and isinstance(content[0], dict) and content[0].keys() == {"type", "text"}
-    ):
-        content = content[0]["text"]
+    elif len(content) == 1 and isinstance(first, dict) and first.keys() == {"type", "text"}:
+        content = first["text"]
     return blocks.in_its_version(message.model_copy(update={"content": content}))

@@ -1,7 +1,8 @@
 """Tool calls and results in providers' own forms, read as LangChain's and written back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -31,16 +32,11 @@ def answered_id(block: object) -> str | None:
 
 def call_blocks(content: object) -> dict[str | None, Mapping[str, Any]]:
     """Return, by id, the blocks in which a reply calls the application's tools."""
-    if not isinstance(content, list):
+    if not (calls := _of_kinds(content, blocks.CALLS)):
         return {}
-    calls = {
-        call_id(block): unwrapped(block) for block in content if kind_of(block) in blocks.CALLS
-    }
-    if not calls:
-        return calls
     # What the same reply answers, the provider has run itself.
-    answered = {answered_id(block) for block in content if kind_of(block) in blocks.RESULTS}
-    return {key: block for key, block in calls.items() if key and key not in answered}
+    answered = set(map(answered_id, result_blocks(content)))
+    return {key: block for block in calls if (key := call_id(block)) and key not in answered}
 
 
 def as_tool_call(block: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,20 +47,14 @@ def as_tool_call(block: Mapping[str, Any]) -> dict[str, Any]:
     if kind == "custom_tool_call":
         arguments = {_CUSTOM_INPUT: arguments}
     elif isinstance(arguments, str):
-        arguments = _parsed(arguments)
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments or "{}", strict=False)
     return {
         "name": str(block.get("name") or kind.removesuffix("_call")),
         "args": arguments if isinstance(arguments, dict) else {field: arguments},
         "id": call_id(block),
         "type": "tool_call",
     }
-
-
-def _parsed(arguments: str) -> object:
-    try:
-        return json.loads(arguments or "{}", strict=False)
-    except (ValueError, RecursionError):
-        return arguments
 
 
 def as_call_block(kind: str, call: Mapping[str, Any]) -> Block | None:
@@ -80,9 +70,12 @@ def as_call_block(kind: str, call: Mapping[str, Any]) -> Block | None:
 
 def result_blocks(content: object) -> list[Mapping[str, Any]]:
     """Return the tools' results that a user's message holds."""
-    if not isinstance(content, list):
-        return []
-    return [unwrapped(block) for block in content if kind_of(block) in blocks.RESULTS]
+    return _of_kinds(content, blocks.RESULTS)
+
+
+def _of_kinds(content: object, kinds: Set[str]) -> list[Mapping[str, Any]]:
+    listed = content if isinstance(content, list) else ()
+    return [unwrapped(block) for block in listed if kind_of(block) in kinds]
 
 
 def without_results(content: str | list[Any]) -> str | list[Any]:

@@ -37,18 +37,9 @@ def as_data(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    items = value if isinstance(value, list) else None
-    return list(map(as_data, items)) if items else as_data(value) if is_sdk_object(value) else value
-
-
-def items_in(data: Any) -> list[Any]:
-    """Return the messages or items in a whole response. Anything else is one item."""
-    if isinstance(data, Mapping) and "role" not in data:
-        if data.get("object") == "response":
-            return list(map(as_data, data.get("output") or ()))
-        if data.get("object") == "chat.completion" and data.get("choices"):
-            return [as_data(data["choices"][0]["message"])]
-    return [data]
+    if isinstance(value, list):
+        return list(map(as_data, value))
+    return as_data(value) if is_sdk_object(value) else value
 
 
 def is_output_item(data: object) -> bool:
@@ -68,8 +59,8 @@ def is_result_item(data: object) -> bool:
 
 def is_spoken_item(data: object) -> bool:
     """Tell whether this is the item in which a model speaks."""
-    is_item = isinstance(data, Mapping) and data.get("type") == "message"
-    return is_item and isinstance(data, Mapping) and data.get("role") == "assistant"
+    fields = data if isinstance(data, Mapping) else {}
+    return fields.get("type") == "message" and fields.get("role") == "assistant"
 
 
 def _item_type(data: object) -> str:
@@ -105,16 +96,16 @@ def result_of(item: Mapping[str, Any]) -> dict[str, Any]:
     kind = item["type"]
     if kind not in ("function_call_output", "custom_tool_call_output", "computer_call_output"):
         return {"role": "user", "content": [dict(item)]}
-    output, fields = item["output"], {"role": "tool", "tool_call_id": item["call_id"]}
+    output = item["output"]
+    fields = {"role": "tool", "tool_call_id": item["call_id"], "id": item.get("id")}
     if kind == "function_call_output":
         content = chat_content(output) if isinstance(output, str | list) else json.dumps(output)
-        return fields | {"content": content, "id": item.get("id")}
+        return fields | {"content": content}
     if kind == "custom_tool_call_output":
-        return fields | {"content": [{"type": kind, "output": output}], "id": item.get("id")}
+        return fields | {"content": [{"type": kind, "output": output}]}
     checks = {key: item[key] for key in item.keys() & {"acknowledged_safety_checks"}}
     screenshot = [{**output, "type": "input_image"}]
-    extras = {"additional_kwargs": {"type": kind, **checks}}
-    return fields | {"content": screenshot, "id": item.get("id")} | extras
+    return fields | {"content": screenshot, "additional_kwargs": {"type": kind, **checks}}
 
 
 def message_of(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -66,15 +66,13 @@ def prompt_tokens(reply: BaseMessage | None) -> int | None:
     raw = metadata.get("usage") or metadata.get("token_usage")
     counts = raw if isinstance(raw, dict) else {}
     server_calls = counts.get("server_tool_use")
+    kinds = map(blocks.kind_of, reply.content) if isinstance(reply.content, list) else ()
     has_fetched = (
         (isinstance(server_calls, dict) and any(server_calls.values()))
         or len(counts.get("iterations") or ()) > 1
         or any(counts.get(key) for key in ("num_search_queries", "num_sources_used"))
         or any(metadata.get(key) for key in ("grounding_metadata", "citations", "annotations"))
-        or (
-            isinstance(reply.content, list)
-            and not _OWN_BLOCKS.issuperset(map(blocks.kind_of, reply.content))
-        )
+        or not _OWN_BLOCKS.issuperset(kinds)
     )
     return None if has_fetched else usage.get("input_tokens")
 
