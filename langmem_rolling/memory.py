@@ -16,7 +16,6 @@ from langmem_rolling.archive.placing import Listing, Origin
 from langmem_rolling.erasure import erase
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import known as known_facts
-from langmem_rolling.facts.profile import check as check_profile
 from langmem_rolling.graph import Compiled, Graph, Nodes
 from langmem_rolling.identity.callers import Caller, check_id
 from langmem_rolling.identity.sharing import acting_user
@@ -162,7 +161,7 @@ class RollingMemory:
             summary_role=summary_role,
             timeout=timeout,
             extract_facts=extract_facts,
-            profile=check_profile(profile),
+            profile=profile,
             half_life=half_life,
             background=background,
             stream_events=stream_events,

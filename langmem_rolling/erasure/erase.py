@@ -13,7 +13,8 @@ from langmem_rolling.erasure.removal import Removal, Removed, total
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import ledger
 from langmem_rolling.facts.standing import strength_of
-from langmem_rolling.identity.callers import check_id
+from langmem_rolling.identity.callers import Caller, check_id
+from langmem_rolling.identity.ownership import access_of
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.recall.strength import strength
 from langmem_rolling.settings import Settings
@@ -33,6 +34,8 @@ class _Target:
     message_id: str | None = None
     fact_id: str | None = None
     sources: bool = False
+    asker: Caller | None = None
+    """The run whose request asks for a fact to be forgotten, and so names it as a rule."""
 
 
 class _DryRunError(Exception):
@@ -46,6 +49,7 @@ def forget(
     *,
     scrub: object = True,
     sources: object = False,
+    asker: Caller | None = None,
 ) -> Flow[Erased]:
     """Erase what the ids name, in one transaction. They narrow one another."""
     if not ids:
@@ -57,7 +61,7 @@ def forget(
     if sources and "fact_id" not in ids:
         raise InvalidInputError("sources=True erases the messages behind a fact: give its fact_id.")
     target = _Target(
-        **{name: check_id(name, value) for name, value in ids.items()}, sources=sources
+        **{name: check_id(name, value) for name, value in ids.items()}, sources=sources, asker=asker
     )
     if not isinstance(scrub, bool):
         raise InvalidInputError(f"scrub must be True or False, not {scrub!r}.")
@@ -225,7 +229,8 @@ def _forget_fact(
             return Removed()
     removal = Removal(session, owner, core.hooks)
     origins = ledger.origins(session, owner, [key]) if target.sources else ()
-    removal.of_facts([key])
+    request = target.asker and access_of(session, target.asker).request
+    removal.of_facts([key], mentions=[request] if request else [])
     for source in messages.records(session, owner, origins):
         within = _Target(thread_id=threads.get(session, source.thread).name)
         for thread, links in _find_messages(session, within, source.ref, owner):

@@ -247,12 +247,7 @@ def withhold_repeats(session: Session, thread: Thread, added: Sequence[Record]) 
     in_sight = sorted(x.id for x in links if x.active == CURRENT and x.position >= start)
     records = messages.records(session, thread.scope, [*in_sight[-_WITHHELD_IN_SIGHT:], *copies])
     reasons = lineage.reasons(session, thread.scope, [record.id for record in records])
-    traces = [
-        _trace(record)._replace(is_told=reason["is_told"]).within(set(reason["words"]))
-        if (reason := reasons.get(record.id))
-        else _trace(record)
-        for record in records
-    ]
+    traces = [_noted(*reasons[r.id]) if r.id in reasons else _trace(r) for r in records]
     if traces and any(thread.chain or role_of(record.message) != "user" for record in added):
         walk.find_echoes(thread, added[0].id, traces)
     walk.finish()
@@ -275,9 +270,13 @@ def changed(session: Session, thread: Thread) -> Thread:
 
 def note_reason(session: Session, scope: int, row: int, trace: Trace) -> None:
     """Keep which of a withheld message's words a later one may not repeat."""
-    lineage.set_reason(
-        session, scope, row, {"is_told": trace.is_told, "words": sorted(trace.words)}
-    )
+    clauses = [sorted(clause) for clause in trace.clauses]
+    reason = [clauses, sorted(trace.marks), trace.is_told, trace.is_forgotten]
+    lineage.set_reason(session, scope, row, reason)
+
+
+def _noted(clauses: list[list[str]], marks: list[str], *flags: bool) -> Trace:
+    return Trace(tuple(map(frozenset, clauses)), frozenset(marks), *flags)
 
 
 def _records(session: Session, scope: int, ids: Sequence[int]) -> Iterator[Record]:

@@ -102,26 +102,32 @@ class Removal:
         threads.disown(self._session, self._scope)
         self._uncounted_went = True
 
-    def of_facts(self, ids: Collection[int], *, has_faded: bool = False) -> None:
-        """Erase facts with their history. Unless they have only faded, withhold their sources."""
+    def of_facts(
+        self, ids: Collection[int], *, has_faded: bool = False, mentions: Collection[int] = ()
+    ) -> None:
+        """Erase facts with their history.
+
+        Unless they have only faded, withhold their sources, and the messages among `mentions`.
+        """
         session, scope = self._session, self._scope
         sources = ledger.origins(session, scope, ids)
         rows = ledger.with_history(session, scope, ids)
         self._walk.drop_facts(scope, rows, is_forgotten=not has_faded)
         facts.mark(session, scope, sources, facts.READ)
         forgotten = words_of("\n".join(fact.text for fact in rows))
-        for record in () if has_faded else messages.records(session, scope, sources):
-            self.withhold(record, forgotten)
+        for record in () if has_faded else messages.records(session, scope, {*sources, *mentions}):
+            self._withhold(record, forgotten)
 
-    def withhold(self, record: Record, about: Words = frozenset()) -> None:
+    def _withhold(self, record: Record, about: Words = frozenset()) -> None:
         """Withhold what a user said. Of a message on several things, only `about` may not recur."""
         thread = threads.get(self._session, record.thread)
         links = messages.links_by(self._session, thread, "id", [record.id])
         whole = trace_of(full_text(record.message), is_told=True)
-        trace = whole._replace(
-            clauses=tuple(c for c in whole.clauses if c & about) or whole.clauses
+        clauses = [clause for clause in whole.clauses if clause & about] or whole.clauses
+        trace = whole.within(Words().union(*clauses))
+        trace = trace._replace(
+            clauses=(*trace.clauses, *filter(None, [whole.words & about])), is_forgotten=True
         )
-        trace = trace.within(Words().union(*trace.clauses))._replace(is_forgotten=True)
         self._walk.from_messages(thread, links, in_thread=True, narrow=lambda _: trace)
         self._walk.withhold(thread, links)
         note_reason(self._session, thread.scope, record.id, trace)
@@ -166,7 +172,7 @@ class Removal:
                     # So does the request to forget it.
                     at = messages.nearest(session, thread, ("user",), link.position, back=True) or 0
                     for request in messages.branch(session, thread, at, at + 1):
-                        self.withhold(request)
+                        self._withhold(request)
         self.of_messages(thread, links, are_quotes=True)
         self.of_messages(thread, calls)
 

@@ -35,6 +35,8 @@ _LAST_DAY = date(9000, 1, 1)
 # A longer message stands by itself, without the question that it answers.
 _SHORT_ANSWER = 120
 _LAST_QUESTION = re.compile(r"[^.!?。！？\n]{3,200}[?？](?=[^?？]{0,80}$)")
+# Facts that both say "Lives in" or "Is allergic to" have taken nothing from each other.
+_VERB = re.compile(r"^(?:Is \w+ (?:to|in|of|at)|\w+s) ")
 # Pasted code says nothing of its user, and is most of what some users send.
 _CODE = re.compile(r"^```\w+\n(?:[^`]|`(?!``)){200,}+```", re.MULTILINE)
 
@@ -169,7 +171,7 @@ class Batch:
         """Record what else the model read that has a word of the fact which its sources lack."""
         borrowed = words_of(fact.text).difference(*(words_of(one.text) for one in sources))
         shown = *self._known.values(), *self._entries.values()
-        read = {fact_key(one.id): words_of(one.text) for one in shown}
+        read = {fact_key(one.id): words_of(_VERB.sub("", one.text)) for one in shown}
         for one in self.said:
             read[message_key(one.record.id)] = words_of(one.text)
             read |= {message_key(one.question.id): words_of(one.asked)} if one.question else {}

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling._internal.core import Core
+from langmem_rolling.erasure.marks import quoted_by
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import ledger
+from langmem_rolling.facts.support import words_of
 from langmem_rolling.identity import speakers
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.identity.ownership import Access, access_of
 from langmem_rolling.messages.secrets import without_secrets
-from langmem_rolling.messages.text import own_words, role_of, to_json
+from langmem_rolling.messages.text import content_text, own_words, role_of, to_json
 from langmem_rolling.recall.related import subjects, with_keys
 from langmem_rolling.storage import facts, lineage, messages, threads
 from langmem_rolling.storage.protocol import Session
@@ -63,14 +66,14 @@ def asker(core: Core, caller: Caller, state: Sequence[BaseMessage]) -> str:
 
 def statement(
     core: Core, caller: Caller, text: str, state: Sequence[BaseMessage]
-) -> tuple[str, int | None, str]:
-    """Return an agent's fact as it is to be stored, its message's row id, and who said it."""
+) -> tuple[str, list[int], str]:
+    """Return an agent's fact as it is to be stored, its messages' row ids, and who is asking."""
     with core.database.read() as session:
         access = access_of(session, caller)
         said, user_id = _heard(session, access, state), access.user_id or ""
         hidden = lineage.withheld(session, access.thread) if access.thread else set()
     if not said:
-        return without_secrets(text), None, speakers.USER
+        return without_secrets(text), [], speakers.USER
     places = speakers.who_said(text, [(one.guest, one.words) for one in said], user_id)
     if len(places) > 1:
         names = ", ".join(sorted(to_json(said[at].guest or user_id) for at in places))
@@ -78,13 +81,29 @@ def statement(
             "Nothing was stored, because several people speak here. Begin the fact with the name "
             f"of the one who said it, and a colon. It is one of: {names}."
         )
-    told = said[places[0]]
+    told, request, about = said[places[0]], said[-1], words_of(text)
+    if request.guest and about.isdisjoint(words_of(told.words)):
+        # A guest can't put words in another's mouth.
+        told = request
     if told.row in hidden:
         raise InvalidInputError("Nothing was stored, because the user has asked to forget this.")
-    source = (said[-1] if told.guest.casefold() == said[-1].guest.casefold() else told).row
+    _refuse_a_tools_words(about, told.words, state)
+    is_askers = told.guest.casefold() == request.guest.casefold()
+    sources = [row for row in (told.row, request.row if is_askers else None) if row]
     own = speakers.unattributed(text, told.guest or user_id)
-    own = without_secrets(own, f"{messages.REF_PREFIX}{source}" if source else "")
-    return own and speakers.attributed(own, told.guest), source, told.guest
+    own = without_secrets(own, f"{messages.REF_PREFIX}{sources[0]}" if sources else "")
+    return own and speakers.attributed(own, told.guest), sources, request.guest or told.guest
+
+
+def _refuse_a_tools_words(about: set[str], told: str, state: Sequence[BaseMessage]) -> None:
+    """A fact stands in system messages, so a page that the agent has read can't dictate one."""
+    turn = takewhile(lambda message: role_of(message) != "user", reversed(state))
+    results = [content_text(m) for m in turn if role_of(m) == "tool" and not quoted_by(m)]
+    untold = about - words_of(told)
+    if results and 3 * len(untold & words_of("\n".join(results))) > 2 * len(about):
+        raise InvalidInputError(
+            "Nothing was stored, because a tool said this and the user didn't. Ask the user first."
+        )
 
 
 def find(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from langmem_rolling.facts import ledger
+from langmem_rolling.identity import speakers
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import own_words
 from langmem_rolling.recall.small_talk import is_small_talk
@@ -74,7 +75,8 @@ def _read_up_to(session: Session, scope: int, entry: FactRow | None) -> int:
 
 def _telling(session: Session, scope: int, thread: int, *, newest: bool) -> Record | None:
     ids = facts.said_in(session, scope, thread, _LOOKED_AT, newest=newest)
-    records = messages.records(session, scope, ids)
+    guests = speakers.guests_of(session, scope, ids)
+    records = messages.records(session, scope, [key for key in ids if not guests[key]])
     said = (r for r in records[:: -1 if newest else 1] if not is_small_talk(own_words(r.message)))
     return next(said, None)
 

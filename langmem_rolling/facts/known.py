@@ -68,14 +68,14 @@ def remember(
     text: object,
     user: str,
     replaces: str | None = None,
-    source: int | None = None,
+    sources: Sequence[int] = (),
     *,
     metadata: object = None,
     pinned: object = False,
     created_at: object = None,
     field: str | None = None,
 ) -> Flow[Fact]:
-    """State a fact. One that has a source message is erased, or abandoned, along with it."""
+    """State a fact. One that has source messages is erased, or abandoned, along with them."""
     packed = pack_metadata(metadata)
     if (mode := running_mode()) != "on":
         raise InvalidInputError(f"No fact can be stated in a run whose memory_mode is {mode!r}.")
@@ -102,7 +102,7 @@ def remember(
             raise InvalidInputError(
                 f"This user has no fact {replaces!r} to replace. Use an id from their facts."
             )
-        kind, sources = (STATED, []) if source is None else (STATED_IN_A_TURN, [source])
+        kind = STATED_IN_A_TURN if sources else STATED
         # Editing a field's fact sets that field.
         if replaced and not field and replaced[0].field and core.settings.profile:
             field = replaced[0].field

@@ -14,12 +14,6 @@ from langmem_rolling.storage.facts import FactRow
 Profile = type[BaseModel]
 
 
-def check(profile: object) -> Profile | None:
-    if profile is None or (isinstance(profile, type) and issubclass(profile, BaseModel)):
-        return profile
-    raise InvalidInputError(f"profile must be a Pydantic model or None, not {profile!r:.80}.")
-
-
 def described(profile: Profile) -> str:
     """Return the fields as a model is told of them."""
     schema = profile.model_json_schema(by_alias=False)
@@ -35,11 +29,17 @@ def text_of(profile: Profile | None, field: object, value: object) -> str:
         raise InvalidInputError(f"{profile.__name__} has no field {field!r:.80}. It has {known}.")
     adapter = _adapter(profile, field)
     try:
-        plain = adapter.dump_python(_read(adapter, value), mode="json")
+        plain = adapter.dump_python(value := _read(adapter, value), mode="json")
     except ValidationError as error:
         raise InvalidInputError(
             f"That is no value for {field}: {error.errors()[0]['msg']}."
         ) from error
+    try:
+        profile.model_validate({field: value}, by_name=True)
+    except ValidationError as error:
+        # The field's own validators count, and other fields that are missing don't.
+        if faults := [fault["msg"] for fault in error.errors() if fault["loc"][:1] == (field,)]:
+            raise InvalidInputError(f"That is no value for {field}: {faults[0]}.") from error
     return f"{field}: {plain if isinstance(plain, str) else to_json(plain)}"
 
 
@@ -69,7 +69,8 @@ def _adapter(profile: Profile, field: str) -> TypeAdapter[Any]:
 def _read(adapter: TypeAdapter[Any], value: object) -> Any:
     """A text is the value itself, its JSON, or a list's only item."""
     if isinstance(value, str):
-        for attempt in (adapter.validate_python, adapter.validate_json):
+        attempts = adapter.validate_python, adapter.validate_json
+        for attempt in reversed(attempts) if value == "null" else attempts:
             with suppress(ValidationError):
                 return attempt(value)
         with suppress(ValidationError):

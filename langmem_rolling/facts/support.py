@@ -1,5 +1,6 @@
 """Holds a model's claim against what it had read: whether that supports it, and what it took."""
 
+import calendar
 import re
 from collections.abc import Sequence, Set
 from typing import NamedTuple
@@ -15,6 +16,11 @@ _ASKS = re.compile(rf"[?？]$|^\s*(?:tell|remind) me\b.*(?:{_ASKING_WORD})|[吗�
 # "Can you call me Bo?" and "Why does my knee hurt?" tell as much as they ask.
 _TELLS_ANYWAY = re.compile(
     r"^\s*(?:why|(?:can|could|would|will) you)\b|为什么|為什麼|你能|能不能", re.IGNORECASE
+)
+_USER = re.compile(r"(?i)\busers?\b|用[户戶]|使用者")
+_DATE = re.compile(
+    rf"(?:\d\d? )?\b(?:{'|'.join([*calendar.month_name[1:], *calendar.day_name])})\b(?: \d\d?\b)?"
+    r"|\d+[年月日号號]"
 )
 _NAME = re.compile(r"(?<= )[A-Z][a-z]+")
 # Years, dates and round numbers can be worked out from words alone, such as "next May".
@@ -42,7 +48,7 @@ class Said(NamedTuple):
 
 def words_of(text: str) -> set[str]:
     """Return a text's terms other than "user", which any fact may hold."""
-    return set(terms(text)) - set(terms("user 用戶 使用者"))
+    return set(terms(_USER.sub(" ", text)))
 
 
 def sources_of(claim: str, cited: Sequence[int], batch: Sequence[Said]) -> list[Said]:
@@ -61,13 +67,14 @@ def is_supported(
 
     `replaced` has the texts of the facts that it replaces, and `shown` all that the model read.
     """
+    undated = _DATE.sub("", claim)
     basis = fold(" ".join([*replaced, *(said.text for said in sources)]))
     figures = sum(map(str.isnumeric, basis)) + 2 * len(_NUMBER_WORD.findall(basis))
     # With too few figures to work it out from, a code must be among those that the model read.
     if figures < _DIGITS_TO_WORK_FROM:
         lines = "\n".join(shown).split("\n")
         digits = " ".join("".join(str(int(c)) for c in line if c.isdecimal()) for line in lines)
-        codes = (re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(claim))
+        codes = (re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(undated))
         if any(len(code) >= _DIGITS_OF_A_CODE and code not in digits for code in codes):
             return False
 
@@ -84,7 +91,7 @@ def is_supported(
                 is_open = _NAME.search(clause) and re.search(f"(?i){_ASKING_WORD}", clause)
                 is_affirmed |= question <= words and not is_open
     # A model's own answer affirms a whole question, or adds a name or a number to one.
-    details = _single(" ".join([*_NAME.findall(claim), *_NUMBER.findall(claim)]))
+    details = _single(" ".join([*_NAME.findall(undated), *_NUMBER.findall(undated)]))
     return not (is_affirmed or (asked and details - asked))
 
 

@@ -140,11 +140,11 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         if (user_id := user_of(core, caller)) is None:
             return _NO_USER, None
         try:
-            text, source, guest = by_agents.statement(core, caller, fact.strip(), state)
+            text, sources, guest = by_agents.statement(core, caller, fact.strip(), state)
             old, near = by_agents.find(core, user_id, replaces, guest) if replaces else (None, {})
             if replaces and old is None:
                 return _no_such_fact(core, caller, "stored", near)
-            stated = yield from facts.remember(core, text, user_id, old, source)
+            stated = yield from facts.remember(core, text, user_id, old, sources)
         except InvalidInputError as error:
             raise ToolException(str(error)) from error
         given = dict.fromkeys([stated.id, CALL])
@@ -168,9 +168,10 @@ def make_tools(core: Core, prefix: str = "") -> list[BaseTool]:
         found, near = by_agents.find(core, user_id, fact, guest or None)
         if found is None:
             return _no_such_fact(core, caller, "erased", near)
-        # The request names the fact as a rule, so the erasure must reach this thread.
+        # Our checkpointer alone hasn't archived the request yet, and will find it by this mark.
         quotes.marked(core, caller, "", {found: None})
-        yield from erase.forget(core, {"user_id": user_id, "fact_id": found}, sources=sources)
+        ids = {"user_id": user_id, "fact_id": found}
+        yield from erase.forget(core, ids, sources=sources, asker=caller)
         done = (
             "The fact is erased, and so are the messages that it came from."
             if sources

@@ -140,18 +140,16 @@ class OpenThread:
     def archive_at_end(self, config: RunnableConfig, graph: GraphRun) -> None:
         """Have a graph's last state archived, whichever of its nodes comes last."""
 
-        def finish(error: BaseException | None) -> Flow[object]:
+        def finish(error: BaseException | None) -> Flow[None]:
             # A run that fails is not acknowledged. One that pauses may never call a model again.
-            if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
-                return None
-            if error is None and self.origin is not None and not graph.namespace:
-                # Our checkpointer has seen it end.
-                return None
-            state, is_subgraph = conversation_in(graph.value(MESSAGES)), bool(graph.namespace)
-            step = step_of(config) if is_subgraph else graph.last_step
-            return (
-                yield from self.end_turn(config, state, step, is_subgraph=is_subgraph and not error)
-            )
+            has_failed = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
+            # Our checkpointer sees the outermost graph end.
+            is_seen = error is None and self.origin is not None and not graph.namespace
+            if not (has_failed or is_seen):
+                state = conversation_in(graph.value(MESSAGES))
+                step = step_of(config) if graph.namespace else graph.last_step
+                is_subgraph = bool(graph.namespace and not error)
+                yield from self.end_turn(config, state, step, is_subgraph=is_subgraph)
 
         if graph.notes.setdefault((self, "end"), finish) is finish:
             graph.at_end(finish)
