@@ -57,20 +57,14 @@ def shown(session: Session, thread: Thread) -> list[Summary]:
     return _select(session, where, thread.scope, thread.id, span=_SPAN)
 
 
-def on_branch(session: Session, thread: Thread) -> list[Summary]:
-    """Return every summary that is true of the current branch, merged or not."""
-    return _select(session, _ON_BRANCH, thread.scope, thread.id)
+def on_branch(session: Session, thread: Thread, start: int = 0) -> list[Summary]:
+    """Return every summary that is true of the current branch, merged or not, from `start` on."""
+    return _select(session, f"s.start >= ? AND {_ON_BRANCH}", start, thread.scope, thread.id)
 
 
 def extractive(session: Session, thread: Thread) -> list[Summary]:
     """Return the current branch's extractive summaries."""
     return _select(session, f"s.extractive = 1 AND {_ON_BRANCH}", thread.scope, thread.id)
-
-
-def starting_at(session: Session, thread: Thread, start: int) -> list[Summary]:
-    """Return the current branch's summaries that begin at a position and aren't shown."""
-    where = f"s.shown = 0 AND s.start = ? AND {_ON_BRANCH}"
-    return _select(session, where, start, thread.scope, thread.id)
 
 
 def every(session: Session, thread: Thread) -> list[Summary]:

@@ -4,8 +4,13 @@ import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from langmem_rolling.messages.secrets import without_secrets
+from langmem_rolling.messages.text import own_words, role_of, tool_calls_of
+from langmem_rolling.storage.messages import Record
 
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "system": "System", "framework": "System"}
 _TOOLS = "Tools run"
@@ -31,7 +36,7 @@ _BOUNDARY = re.compile(
 _PAUSE = re.compile(r".*[,;:，；：、]|.*\s", re.DOTALL)
 _NAMED = rf"User \([^()]{{1,{_LONGEST_NAME}}}\)"
 _LABEL = re.compile(rf"(?:[-*•] )?(?:({'|'.join([*_SPEAKERS.values(), _NAMED, _TOOLS])}): )?")
-_TOOL_NAME = re.compile(r"([\w.-]{1,64}):(?: |$)", re.ASCII)
+_TOOL_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 _NAME = re.compile(r"(?<=[\w,.] )[A-ZÀ-ÞĀ-ŽΑ-ΩА-Я]\w+|[「『《“][^「『《“」』》”]{1,30}[」』》”]")
 _ADDRESS = re.compile(r"\b(?:Hey|Hi|Hello|Thanks|Wow|Oh|Dear),? [A-Z]\w+|, [A-Z]\w+(?=[!?]| [-–])")
@@ -58,20 +63,33 @@ _LASTING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Sentence:
+class _Sentence(NamedTuple):
     line: int
     speaker: str
     """Empty for the words of a model's summary."""
     text: str
 
 
-def extract(lines: Sequence[tuple[str, str]], budget: int, count: Callable[[str], int]) -> str:
-    """Summarise (role, text) lines within `budget` tokens, as lines of "Speaker: sentences".
+def spoken(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
+    """Yield each message's speaker and text. Of a tool's result, only the tool's name is given."""
+    tools: dict[str | None, str] = {}
+    for record in records:
+        message, role = record.message, role_of(record.message)
+        tools |= {call["id"]: call["name"] for call in tool_calls_of(message)}
+        if role == "tool":
+            name = tools.get(getattr(message, "tool_call_id", None)) or message.name or ""
+            yield _TOOLS, name if _TOOL_NAME.fullmatch(name) else "tool"
+        else:
+            name = " ".join(re.findall(r"[^\s()]+", message.name or ""))[:_LONGEST_NAME]
+            speaker = f"User ({name})" if role == "user" and name else _SPEAKERS[role]
+            yield speaker, without_secrets(own_words(message), record.ref)
 
-    A line of the role "summary" is an earlier summary, whose sentences compete with the rest. Of
-    a "tool" line only the name before its colon is used. A role such as "user (bob)" keeps its
-    name. The result is never empty.
+
+def extract(lines: Iterable[tuple[str, str]], budget: int, count: Callable[[str], int]) -> str:
+    """Summarise what is `spoken` within `budget` tokens, as lines of "Speaker: sentences".
+
+    A line with no speaker is an earlier summary, whose sentences compete with the rest. The result
+    is never empty.
     """
     found = list(_sentences(lines))
     tools = _tools_run(found, budget // 4, count)
@@ -79,16 +97,13 @@ def extract(lines: Sequence[tuple[str, str]], budget: int, count: Callable[[str]
     unique = {(s.speaker, s.text): s for s in reversed(found) if s.speaker != _TOOLS}
     sentences = list(reversed(unique.values()))
 
-    chosen: list[int] = []
+    chosen, labelled = list[int](), set[int]()
     room, misses, best = budget - (count(tools) + 1 if tools else 0), 0, None
-    labelled: set[int] = set()
     for index in _best_first(sentences):
         sentence = sentences[index]
         best = best or sentence
-        cost = count(
-            f" {sentence.text}" if sentence.line in labelled else f"{_render([sentence])}\n"
-        )
-        if cost <= room:
+        added = f" {sentence.text}" if sentence.line in labelled else f"{_render([sentence])}\n"
+        if (cost := count(added)) <= room:
             chosen.append(index)
             labelled.add(sentence.line)
             room -= cost
@@ -104,30 +119,19 @@ def extract(lines: Sequence[tuple[str, str]], budget: int, count: Callable[[str]
     return _shortened(_render([best]) if best else tools or _NOTHING, budget, count)
 
 
-def _sentences(lines: Sequence[tuple[str, str]]) -> Iterator[_Sentence]:
+def _sentences(lines: Iterable[tuple[str, str]]) -> Iterator[_Sentence]:
     number = 0
-    for role, text in lines:
+    for said_by, text in lines:
         number += 1
-        if role == "tool":
-            name = _TOOL_NAME.match(text)
-            yield _Sentence(number, _TOOLS, name[1] if name else "tool")
-            continue
-        if role != "summary" and len(text) > _MESSAGE_CHARACTERS:
+        if said_by and len(text) > _MESSAGE_CHARACTERS:
             # People put their own words before and after what they paste.
             text = f"{text[: _MESSAGE_CHARACTERS // 2]}…\n…{text[-_MESSAGE_CHARACTERS // 2 :]}"
         for row in text.splitlines():
-            speaker, row = _label(role), " ".join(row.split())
-            if role == "summary" and (label := _LABEL.match(row)):
+            speaker, row = said_by, " ".join(row.split())
+            if not said_by and (label := _LABEL.match(row)):
                 speaker, row, number = label[1] or "", row[label.end() :], number + 1
             parts = row.split(", ") if speaker == _TOOLS else _split(row)
             yield from (_Sentence(number, speaker, part) for part in parts)
-
-
-def _label(role: str) -> str:
-    if not role.startswith("user ("):
-        return _SPEAKERS.get(role, "User")
-    name = " ".join(re.findall(r"[^\s()]+", role.removeprefix("user")))[:_LONGEST_NAME]
-    return f"User ({name})" if name else "User"
 
 
 def _split(row: str) -> Iterator[str]:
@@ -192,13 +196,11 @@ def _worth(sentence: _Sentence) -> float:
 
 
 def _render(sentences: Sequence[_Sentence]) -> str:
-    rows: list[_Sentence] = []
-    for sentence in sentences:
-        if rows and rows[-1].line == sentence.line:
-            rows[-1] = replace(sentence, text=f"{rows[-1].text} {sentence.text}")
-        else:
-            rows.append(sentence)
-    return "\n".join(f"{row.speaker}: {row.text}" if row.speaker else row.text for row in rows)
+    rows = []
+    for (_, speaker), said in groupby(sentences, lambda one: (one.line, one.speaker)):
+        text = " ".join(sentence.text for sentence in said)
+        rows.append(f"{speaker}: {text}" if speaker else text)
+    return "\n".join(rows)
 
 
 def _shortened(text: str, budget: int, count: Callable[[str], int]) -> str:

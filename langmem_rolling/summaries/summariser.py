@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from datetime import tzinfo
+from functools import partial
 from typing import NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -15,10 +16,12 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers.limits import input_limit, unwrapped
 from langmem_rolling.messages.providers.models import Model, ask, describe, resolve_model
 from langmem_rolling.messages.providers.refusals import is_overflow
+from langmem_rolling.messages.text import role_of
 from langmem_rolling.settings import Settings
+from langmem_rolling.storage.messages import Record
 from langmem_rolling.summaries import prompt
 from langmem_rolling.summaries.prompt import Brief
-from langmem_rolling.summaries.transcript import pieces
+from langmem_rolling.summaries.transcript import pieces, transcript
 from langmem_rolling.window.cut import cut_text
 from langmem_rolling.window.tokens import Counter
 
@@ -28,7 +31,7 @@ _CALLS_AT_ONCE = 16
 _LEAST_ROOM = 200
 _MOST_BACKGROUND, _OF_A_CHAT = 1_200, 250
 """A chat's stretch can be read alone, and needs little background. Tool work can't."""
-_LONGEST_RESULT, _LONGEST_REPLY = 160, 400
+_SHORTEST_RESULT, _LONGEST_RESULT, _LONGEST_REPLY = 120, 160, 400
 _CUT_NOTE = 12
 # A model that could read far more would still have to squeeze it into one short summary.
 _MOST_WINDOWS_A_PIECE = 4
@@ -36,21 +39,11 @@ _MOST_WINDOWS_A_PIECE = 4
 _USUAL_PIECE, _PIECES = 32_000, 12
 
 
-@dataclass(frozen=True)
-class Length:
+class Length(NamedTuple):
     """How long a summary should be, and past which length the model is rambling."""
 
     target: int
     most: int
-
-    @classmethod
-    def within(cls, share: int) -> "Length":
-        target = min(max(share // 4, 80), share, 1_000)
-        return cls(target, min(max(3 * target, 400), share))
-
-    def at_most(self, share: int) -> "Length":
-        """Aim lower for a smaller share. A longer answer is cut in the window, and not refused."""
-        return Length(min(self.target, share), self.most)
 
 
 class Writer(NamedTuple):
@@ -68,10 +61,8 @@ class Writer(NamedTuple):
         if isinstance(summarizer, str) and summarizer:
             return cls(resolve_model(summarizer, "summarizer"))
         if isinstance(summarizer, Runnable):
-            is_chain = isinstance(summarizer, RunnableSequence)
-            return cls(
-                summarizer, isinstance(unwrapped(summarizer), BaseChatModel) and not is_chain
-            )
+            is_model = isinstance(unwrapped(summarizer), BaseChatModel)
+            return cls(summarizer, is_model and not isinstance(summarizer, RunnableSequence))
         if callable(summarizer):
             return cls(RunnableLambda(summarizer), is_prompted=False)
         raise InvalidInputError(
@@ -95,43 +86,41 @@ class Summariser:
         self._model, self._is_prompted = writer
         model = writer.model if writer.is_prompted else None
         self._counter = counter if model is None else counter.for_model(model)
-        self._settings = settings
-        self._length = length
-        self.answered = False
-        self.available = writer.model is not None
+        self._settings, self._most = settings, length.most
+        self.answered, self.available = False, writer.model is not None
+        self.brief = brief
+        """What every call is told. Each adds its own gist."""
         # With no profile to go by, the model is taken to read what the agent's model reads.
         reads = min(input_limit(model) or limit, _MOST_WINDOWS_A_PIECE * limit)
         reads = min(reads, max(_USUAL_PIECE, limit // _PIECES))
         self._target = min(length.target, max(reads // 8, 20))
-        self.longest_result = max(_LONGEST_RESULT, reads // 32)
-        self.longest_reply = max(_LONGEST_REPLY, limit // 100)
-        """A summary has a sentence or two for a reply. Its opening and its close give those."""
-        self.brief = brief
-        """What every call is told. Each adds its own gist."""
-        self._most_background = min(
-            reads // 8, _MOST_BACKGROUND if brief.is_tool_work else _OF_A_CHAT
-        )
+        self._longest_result = max(_LONGEST_RESULT, reads // 32)
+        # A summary has a sentence or two for a reply. Its opening and its close give those.
+        self._longest_reply = max(_LONGEST_REPLY, limit // 100)
+        most, part = (_MOST_BACKGROUND, 10) if brief.is_tool_work else (_OF_A_CHAT, 50)
+        self._least_background = min(reads // part, most)
+        self._most_background = min(reads // 8, most)
         longest = brief._replace(request="…", gist="…")
         framing = prompt.request(settings.summary_prompt, "", self._target, longest)
-        self._least_background = min(
-            reads // (10 if brief.is_tool_work else 50), self._most_background
-        )
         room = reads * 49 // 50 - sum(map(self._counter.message, framing)) - self._least_background
         self.room = max(room, min(_LEAST_ROOM, reads // 2))
-
-    @property
-    def working(self) -> bool:
-        """Whether the model has given a usable answer, and has not failed."""
-        return self.answered and self.available
-
-    def resume(self) -> None:
-        """Call the model again, since its failure was down to the text that it was given."""
-        self.available = self._model is not None
 
     def count(self, text: str) -> int:
         return self._counter.text(text)
 
-    def clip(self, text: str, tokens: int) -> str:
+    def lines(self, records: Sequence[Record], zone: tzinfo | None) -> list[str]:
+        """Return a transcript with its results clipped, further if one call can then read it."""
+        longest, clip_reply = self._longest_result, partial(self._clip, tokens=self._longest_reply)
+        has_results = any(role_of(record.message) == "tool" for record in records)
+        while True:
+            lines = transcript(records, partial(self._clip, tokens=longest), zone, clip_reply)
+            longest //= 2
+            if longest < _SHORTEST_RESULT or not has_results:
+                return lines
+            if sum(self.count(line) + 1 for line in lines) <= self.room - 16:
+                return lines
+
+    def _clip(self, text: str, tokens: int) -> str:
         """Return a text, or its head and tail if it has more than `tokens`."""
         if len(text) <= tokens // 2 or self._counter.clip(text, tokens) == text:
             return text
@@ -150,9 +139,8 @@ class Summariser:
 
     def _within(self, text: str, tokens: int) -> str:
         head = self._counter.clip(text, tokens)
-        return (
-            head if head == text or tokens < 3 * _CUT_NOTE else self.clip(text, tokens - _CUT_NOTE)
-        )
+        needs_note = head != text and tokens >= 3 * _CUT_NOTE
+        return self._clip(text, tokens - _CUT_NOTE) if needs_note else head
 
     def summarise(self, texts: Sequence[tuple[Sequence[str], Brief]]) -> Flow[list[str | None]]:
         """Return a summary of each list of lines, or None where the model gave no usable one."""
@@ -160,16 +148,15 @@ class Summariser:
             return [None] * len(texts)
         room = self.room if self._is_prompted else sys.maxsize
         split = [(pieces(lines, room, self.count), brief) for lines, brief in texts]
-        answers = iter(
-            (yield from self._ask([(p, brief) for parts, brief in split for p in parts]))
-        )
+        asked = [(part, brief) for parts, brief in split for part in parts]
+        answers = iter((yield from self._ask(asked)))
         results: list[str | None] = []
         for parts, brief in split:
-            written = [next(answers) for _ in parts]
+            written = [next(answers, None) for _ in parts]
             usable = [text for text in written if text]
             if len(usable) < len(written) or not usable:
                 results.append(None)
-            elif self.count(joined := "\n".join(usable)) <= self._length.most:
+            elif self.count(joined := "\n".join(usable)) <= self._most:
                 results.append(joined)
             elif len(pieces(usable, self.room, self.count)) < len(parts):
                 results += yield from self.summarise([(usable, brief._replace(merging=True))])
@@ -178,6 +165,7 @@ class Summariser:
         return results
 
     def _ask(self, texts: Sequence[tuple[str, Brief]]) -> Flow[list[str | None]]:
+        """Return the answers in order, as far as an outage."""
         results: list[str | None] = []
         for start in range(0, len(texts), _CALLS_AT_ONCE):
             if self._model is None or not self.available:
@@ -189,25 +177,21 @@ class Summariser:
             )
             for (text, brief), answer in zip(batch, answers, strict=True):
                 results.append((yield from self._read(text, answer, brief)))
-        return results + [None] * (len(texts) - len(results))
+        return results
 
     def _read(self, text: str, answer: object, brief: Brief) -> Flow[str | None]:
         # A function's text is taken as it is. A model's may be wrapped, or be a refusal.
         plain = answer.strip() if isinstance(answer, str) and not self._is_prompted else ""
         if isinstance(answer, Exception):
-            if (
-                self._is_prompted
-                and is_overflow(answer)
-                and (size := self.count(text)) > _LEAST_ROOM
-            ):
-                self.room = min(self.room, size * 3 // 5)
+            if self._is_prompted and is_overflow(answer) and self.count(text) > _LEAST_ROOM:
+                self.room = min(self.room, self.count(text) * 3 // 5)
                 return (yield from self.summarise([(text.split("\n"), brief)]))[0]
             self.available = False
             problem = f"failed ({describe(answer)})"
         elif not (summary := plain or prompt.read_answer(answer)):
             problem = "gave an empty, refused, looping or cut-off answer"
-        elif self.count(summary) > self._length.most:
-            problem = f"wrote more than {self._length.most} tokens"
+        elif self.count(summary) > self._most:
+            problem = f"wrote more than {self._most} tokens"
         else:
             self.answered = True
             return summary

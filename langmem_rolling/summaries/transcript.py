@@ -2,23 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import tzinfo
-from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.secrets import without_secrets
-from langmem_rolling.messages.text import (
-    content_text,
-    escape,
-    own_words,
-    role_of,
-    to_json,
-    tool_calls_of,
-)
+from langmem_rolling.messages.text import content_text, escape, role_of, to_json, tool_calls_of
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.provider_summaries import without_compactions
+from langmem_rolling.window.steps import changed_texts
 
 T = TypeVar("T")
 Count = Callable[[str], int]
@@ -30,69 +23,34 @@ def transcript(
     zone: tzinfo | None = None,
     clip_reply: Callable[[str], str] = str,
 ) -> list[str]:
-    """Return a line for each message. `clip` shortens tool steps, and `clip_reply` answers."""
-    lines = []
+    """Return a line for each message, led by its date wherever the day changes.
+
+    `clip` shortens tool steps, and `clip_reply` answers.
+    """
+    lines, day = [], None
     for record in records:
-        message, hide = record.message, partial(without_secrets, ref=record.ref)
-        text = "" if tool_calls_of(message) else hide(content_text(message))
-        speaker = role_of(message) + (f" ({message.name})" if message.name else "")
-        if calls := tool_calls_of(message):
-            made = [f"{call['name']}({to_json(call['args'])})" for call in calls]
-            text = "\n".join(clip(hide(part)) for part in [content_text(message), *made] if part)
-        elif role_of(message) == "tool":
-            text = clip(text)
-        elif role_of(message) == "assistant":
-            text = clip_reply(text)
-        lines.append((record, escape(f"{speaker}: {text}")))
-    return dated(lines, "\n", zone)
+        message, role = record.message, role_of(record.message)
+        made = [f"{call['name']}({to_json(call['args'])})" for call in tool_calls_of(message)]
+        shorten = clip if made or role == "tool" else clip_reply if role == "assistant" else str
+        parts = filter(None, [content_text(message), *made])
+        text = "\n".join(shorten(without_secrets(part, record.ref)) for part in parts)
+        line = escape(f"{role} ({message.name}): {text}" if message.name else f"{role}: {text}")
+        said_on = (record.created_at.astimezone(zone) if zone else record.created_at).date()
+        lines.append(line if said_on == day else f"[{said_on:%A %Y-%m-%d}]\n{line}")
+        day = said_on
+    return lines
 
 
 def message_to_summarise(record: Record) -> BaseMessage:
     """Return a message for a summariser that takes messages, with a pointer for each secret."""
-    message = without_compactions(record.message)
 
-    def hidden(value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {name: hidden(item, f"{name}: ") for name, item in value.items()}
-        if isinstance(value, list):
-            return [hidden(item, key) for item in value]
+    def hidden(text: str, key: str) -> str:
         # A value is known for a secret by its key.
-        return without_secrets(key + value, record.ref)[len(key) :] if type(value) is str else value
+        label = key and f"{key}: "
+        return without_secrets(label + text, record.ref)[len(label) :]
 
-    fields = {name: vars(message).get(name) for name in ("content", "tool_calls")}
-    return message.model_copy(update={name: hidden(old) for name, old in fields.items() if old})
-
-
-def is_tool_work(records: Iterable[Record]) -> bool:
-    return any(role_of(record.message) == "tool" for record in records)
-
-
-def dated(lines: Iterable[tuple[Record, str]], joint: str, zone: tzinfo | None) -> list[str]:
-    """Return each message's line, led by its date wherever the day changes."""
-    result, day = [], None
-    for record, line in lines:
-        said_on = (record.created_at.astimezone(zone) if zone else record.created_at).date()
-        result.append(line if said_on == day else f"[{said_on:%A %Y-%m-%d}]{joint}{line}")
-        day = said_on
-    return result
-
-
-def spoken(records: Iterable[Record]) -> list[tuple[str, str]]:
-    """Return the speaker and text of each message, as the extractive summary takes them."""
-    lines = []
-    tools: dict[str | None, str] = {}
-    for record in records:
-        message, role = record.message, role_of(record.message)
-        tools |= {call["id"]: call["name"] for call in tool_calls_of(message)}
-        if role == "tool":
-            name = tools.get(getattr(message, "tool_call_id", None)) or message.name or "tool"
-            lines.append((role, f"{name}:"))
-            continue
-        text = without_secrets(own_words(message), record.ref)
-        if role == "user" and message.name:
-            role = f"user ({message.name})"
-        lines.append((role, text))
-    return lines
+    message = without_compactions(record.message)
+    return message.model_copy(update=changed_texts(message, hidden))
 
 
 def batches(items: Sequence[T], sizes: Iterable[int], room: int) -> list[list[T]]:

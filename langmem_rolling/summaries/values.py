@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
@@ -109,25 +109,21 @@ def in_arguments(arguments: str) -> list[Value]:
 
 def in_speech(text: str) -> list[Value]:
     """Return the values in what a user or the model said, each with a few words around it."""
-    text = _ends(text)
-
-    def values() -> Iterator[Value]:
-        stop = 0
-        for start, word, kind in _found(text):
-            if start < stop:
-                continue
-            before = _CLAUSE_END.split(text[max(stop, start - _CONTEXT) : start])[-1]
-            before, stop = before.replace("*", ""), start + len(word)
-            if kind in ("code", "number") and (groups := _GROUPS.match(text, stop)):
-                word, kind, stop = word + groups[0], "code", groups.end()
-            if kind == "number" and not before.strip() and text[stop : stop + 1] in (".", ")"):
-                continue  # It only numbers a list.
-            words = _WORDS_BEFORE.search(before) if before.isascii() else None
-            key = (words[0] if words else before[-16:]).lstrip("-•# ")
-            unit = _UNIT.match(text, stop) if kind == "number" else None
-            yield Value(word, kind, key, unit=unit[0] if unit else "")
-
-    return _limited(values())
+    text, values, stop = _ends(text), [], 0
+    for start, word, kind in islice(_found(text), _MOST_FOUND):
+        if start < stop:
+            continue
+        before = _CLAUSE_END.split(text[max(stop, start - _CONTEXT) : start])[-1]
+        before, stop = before.replace("*", ""), start + len(word)
+        if kind in ("code", "number") and (groups := _GROUPS.match(text, stop)):
+            word, kind, stop = word + groups[0], "code", groups.end()
+        if kind == "number" and not before.strip() and text[stop : stop + 1] in (".", ")"):
+            continue  # It only numbers a list.
+        words = _WORDS_BEFORE.search(before) if before.isascii() else None
+        key = (words[0] if words else before[-16:]).lstrip("-•# ")
+        unit = _UNIT.match(text, stop) if kind == "number" else None
+        values.append(Value(word, kind, key, unit=unit[0] if unit else ""))
+    return _limited(values)
 
 
 def kind_of(word: str) -> Kind | None:
@@ -159,17 +155,10 @@ def kind_of(word: str) -> Kind | None:
         return kind
     parts = re.split("[/@]", word) if kind != "name" else word.split(".", 2)
     most = _MOST_WORDS.get(kind, 2)
-    return (
-        kind
-        if not _reads_as_prose(word) and all(len(_words_in(part)) <= most for part in parts)
-        else None
-    )
-
-
-def _reads_as_prose(name: str) -> bool:
-    """A sentence needs small words such as "all" and "to". A name seldom has two."""
-    words = _words_in(name)
-    return len(words) > 3 and sum(word.lower() in STOP_WORDS for word in words) > 1
+    # A sentence needs small words such as "all" and "to". A name seldom has two.
+    words = _words_in(word)
+    is_prose = len(words) > 3 and sum(one.lower() in STOP_WORDS for one in words) > 1
+    return None if is_prose or any(len(_words_in(part)) > most for part in parts) else kind
 
 
 def _words_in(name: str) -> list[str]:
@@ -199,7 +188,7 @@ def _ends(text: str, length: int = _CHARACTERS_READ) -> str:
     return f"{head.rpartition(' ')[0]}\n{tail.partition(' ')[2]}"
 
 
-def _limited(values: Iterator[Value]) -> list[Value]:
+def _limited(values: Iterable[Value]) -> list[Value]:
     """Keep the first identifiers and the first other values, and a few of the last of each."""
     unique: dict[object, Value] = {}
     for value in islice(values, _MOST_FOUND):

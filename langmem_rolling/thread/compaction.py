@@ -8,12 +8,8 @@ from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.identity.callers import Caller
 from langmem_rolling.identity.ownership import find_thread
-from langmem_rolling.messages.secrets import without_secrets
-from langmem_rolling.messages.text import content_text
 from langmem_rolling.storage import leases, summaries
 from langmem_rolling.summaries.compaction import Compaction
-from langmem_rolling.summaries.prompt import Brief
-from langmem_rolling.summaries.summariser import Length, Summariser
 from langmem_rolling.thread import working_notes
 from langmem_rolling.thread.smaller_model import compacted_for_one_call, recent_limit
 from langmem_rolling.thread.turn import Turn, limit_for
@@ -28,18 +24,18 @@ logger = logging.getLogger(__name__)
 EVENT = "langmem_rolling.compaction"
 
 _ATTEMPTS = 3
-# The fences and the words around a lone summary.
-_FRAMING = 50
 
 
 def compact(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
     """Make room in a window. While it still fits, its summary may be written in the background."""
     if opened.draft.lacks_notes and not opened.draft.lacks_summary:
         opened = working_notes.rewrite(opened, flush=False)
-    usual = _usual_limit(core, turn, opened)
+    with opened.database.read() as session:
+        recent = recent_limit(session, opened.thread, core.settings)
+    # A larger model may also read this thread, and is to lose nothing to this one.
+    usual = max(turn.larger_limit, recent if recent > limit_for(core, turn.model) else 0)
     if usual > opened.draft.budget.limit and turn.purpose != "model call":
-        frame = replace(opened.draft.frame, limit=usual)
-        opened = replace(opened, draft=replace(opened.draft, frame=frame))
+        opened = replace(opened, draft=opened.draft.with_frame(limit=usual))
     elif usual > opened.draft.budget.limit and opened.draft.tokens <= usual:
         return replace(opened, draft=compacted_for_one_call(opened.draft))
     job, limit = ("compact", opened.thread.id), opened.draft.budget.limit
@@ -63,15 +59,8 @@ def compact_thread(core: Core, caller: Caller) -> Flow[None]:
             return
     turn = Turn(caller, Listing.of([]))
     opened = yield from open_window(core, turn)
-    frame = replace(opened.draft.frame, is_forced=True)
-    yield from _compact_alone(core, turn, replace(opened, draft=replace(opened.draft, frame=frame)))
-
-
-def _usual_limit(core: Core, turn: Turn, opened: OpenWindow) -> int:
-    """Return the limit of a larger model that also reads this thread, or else 0."""
-    with opened.database.read() as session:
-        recent = recent_limit(session, opened.thread, core.settings)
-    return max(turn.larger_limit, recent if recent > limit_for(core, turn.model) else 0)
+    forced = replace(opened, draft=opened.draft.with_frame(is_forced=True))
+    yield from _compact_alone(core, turn, forced)
 
 
 def _planned(draft: Draft) -> Boundaries:
@@ -86,13 +75,8 @@ def _compact_alone(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindo
     """Keep two workers from paying a model for the same stretch."""
     if core.writer.model is None or opened.scratch or not _needs_summary(opened.draft):
         return _compact_now(core, turn, opened)
-    patience = 2 * core.settings.timeout
-    return leases.alone(
-        opened.database,
-        opened.thread.id,
-        patience,
-        lambda: _compact_now(core, turn, reread(opened)),
-    )
+    lease = opened.database, opened.thread.id, 2 * core.settings.timeout
+    return leases.alone(*lease, lambda: _compact_now(core, turn, reread(opened)))
 
 
 def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
@@ -102,9 +86,12 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
         is_due = draft.lacks_notes or working_notes.would_add(draft)
         return working_notes.rewrite(opened, flush=False) if is_due else opened
     _announce(core, turn, phase="start", tokens_before=before)
-    summarises, model_is_up = _needs_summary(draft), False
+    summarises, stored, model_is_up = _needs_summary(draft), False, False
     for _ in range(_ATTEMPTS if summarises else 0):
-        stored, model_is_up = yield from _summarise(core, opened, plan.summarised)
+        compaction = Compaction(core, opened.database, opened.draft)
+        stored = yield from compaction.run(plan.summarised)
+        # A summariser's failure says nothing of another model, which extracts the facts.
+        model_is_up = compaction.summariser.available or core.writer.model is not core.model
         if stored and model_is_up and not core.settings.background:
             yield from learn(core, opened)
         opened = reread(opened, choose_facts=stored)
@@ -116,11 +103,7 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
     opened = working_notes.rewrite(opened, plan.cleared, flush=False)
     thread, after = opened.thread, opened.draft.tokens
     known = {summary.id for summary in draft.contents.summaries}
-    if (
-        summarises
-        and stored
-        and (new := [s for s in opened.draft.contents.summaries if s.id not in known])
-    ):
+    if stored and (new := [s for s in opened.draft.contents.summaries if s.id not in known]):
         with opened.database.write(flush=turn.flush) as session:
             summaries.set_sizes(session, thread, new[-1].id, before, after)
     _announce(core, turn, phase="end", tokens_before=before, tokens_after=after)
@@ -130,30 +113,6 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
     for hook in core.hooks.after_compaction if summarises and not opened.scratch else []:
         yield from hook(thread)
     return opened
-
-
-def _summarise(core: Core, opened: OpenWindow, stop: int) -> Flow[tuple[bool, bool]]:
-    """Summarise up to a position. Return whether that was stored, and whether the model is up."""
-    draft, counter = opened.draft, opened.draft.frame.counter
-    budget, contents = draft.budget, draft.contents
-    share = int(draft.share_in_use * (budget.notes - (budget.facts if draft.facts else 0)))
-    length = Length.within(max(share - _FRAMING, share // 2, 1))
-    share = max(share - draft.working_share, share // 3)
-    length = length.at_most(max(share - _FRAMING, share // 2, 1))
-    request = content_text(contents.request.message) if contents.request else ""
-    brief = Brief(without_secrets(request), is_tool_work=draft.has_tool_steps)
-    summariser = Summariser(core.writer, core.counter, core.settings, budget.limit, length, brief)
-    shown, now = contents.summaries, core.settings.now()
-    compaction = Compaction(
-        opened.database, opened.thread, shown, summariser, length, counter.text, now
-    )
-    start, notes = summaries.covered(shown), replace(draft.notes, facts=(), working="")
-    stored = yield from compaction.run(
-        [r for r in [*contents.prompt, *contents.recent] if start <= r.position < stop],
-        lambda tiles: replace(notes, summaries=tiles).size(counter) <= share,
-    )
-    # A summariser's failure says nothing of another model, which extracts the facts.
-    return stored, summariser.available or core.writer.model is not core.model
 
 
 def _announce(core: Core, turn: Turn, **fields: object) -> None:

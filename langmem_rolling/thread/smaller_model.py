@@ -7,8 +7,7 @@ from langmem_rolling.storage import messages, references
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.summaries.extractive import extract
-from langmem_rolling.summaries.transcript import spoken
+from langmem_rolling.summaries.extractive import extract, spoken
 from langmem_rolling.window import boundary
 from langmem_rolling.window.draft import Draft
 
@@ -29,22 +28,18 @@ def compacted_for_one_call(draft: Draft) -> Draft:
     """Return the draft as a compaction would leave it, with no model called and nothing stored."""
     frame, contents = draft.frame, draft.contents
     # No later call builds on this window, so it needs no room to grow.
-    generous = replace(frame, settings=replace(frame.settings, keep_tokens=frame.limit // 2))
-    cleared, stop = boundary.after_compaction(replace(draft, frame=generous))
+    generous = replace(frame.settings, keep_tokens=frame.limit // 2)
+    cleared, stop = boundary.after_compaction(draft.with_frame(settings=generous))
     working = contents.working._replace(cleared=cleared, kept=tuple(draft.kept_results.values()))
-    contents = replace(contents, working=working)
-    if gone := [record for record in contents.recent if record.position < stop]:
-        text = extract(spoken(gone), draft.budget.notes // 2, frame.counter.text)
-        first, last = gone[0], gone[-1]
-        summary = Summary(
-            first.position, stop, last.id, 0, True, last.created_at, text, _NOT_STORED
-        )
-        staying = [slot.record for step in draft.steps if draft.must_stay(step) for slot in step]
-        rows = {record.id for record in filter(None, [*staying, contents.request])}
-        contents = replace(
-            contents,
-            summaries=[*contents.summaries, summary],
-            carried=[*contents.carried, *(record for record in gone if record.id in rows)],
-            recent=contents.recent[len(gone) :],
-        )
-    return replace(draft, contents=contents)
+    if not (gone := [record for record in contents.recent if record.position < stop]):
+        return draft.with_contents(working=working)
+    text, last = extract(spoken(gone), draft.budget.notes // 2, frame.counter.text), gone[-1]
+    summary = Summary(gone[0].position, stop, last.id, 0, True, last.created_at, text, _NOT_STORED)
+    staying = [slot.record for step in draft.steps if draft.must_stay(step) for slot in step]
+    rows = {record.id for record in filter(None, [*staying, contents.request])}
+    return draft.with_contents(
+        working=working,
+        summaries=[*contents.summaries, summary],
+        carried=[*contents.carried, *(record for record in gone if record.id in rows)],
+        recent=contents.recent[len(gone) :],
+    )

@@ -12,7 +12,7 @@ from langmem_rolling.storage.protocol import Session
 from langmem_rolling.summaries import working_notes
 from langmem_rolling.window.clearing import results_by_call
 from langmem_rolling.window.draft import Draft, step_around
-from langmem_rolling.window.fit import Window, room_for_notes
+from langmem_rolling.window.fit import Window
 from langmem_rolling.window.notes import Notes
 from langmem_rolling.window.open_window import OpenWindow, reread
 from langmem_rolling.window.steps import Slot, arrange
@@ -33,11 +33,8 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
         unread = messages.branch(session, thread, start, at_hand=opened.at_hand)
         if unread:
             # A result is read with its call, which may have been the thread's end before.
-            unread[:1] = [
-                r
-                for r in step_around(session, thread, unread[0])
-                if r.position <= unread[0].position
-            ]
+            step = step_around(session, thread, unread[0])
+            unread[:1] = [record for record in step if record.position <= unread[0].position]
         unread = lineage.usable(session, thread, unread)
         kept, stop = _kept_results(session, draft, old), summaries.covered(draft.contents.summaries)
         # So `cleared` also tells whether the summaries have read any tool's result.
@@ -79,9 +76,6 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
     frame, request = draft.frame, draft.contents.request
     asked = content_text(request.message) if request else ""
 
-    def holding(text: str) -> Draft:
-        return replace(draft, contents=replace(draft.contents, working=notes._replace(text=text)))
-
     def beside(memory: Notes, slots: Sequence[Slot], tokens: int) -> str:
         texts = [full_text(message) for message in [*bare.prompt, *(s.message for s in slots)]]
         visible = "\n".join([*texts, replace(memory, working="", addressable=False).text])
@@ -89,19 +83,19 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
         count = frame.counter.text
         return working_notes.write(sources, asked, visible, rows, tokens, count, frame.addressable)
 
-    bare = holding("")
+    bare = draft.with_contents(working=notes)
     tokens = max(0, bare.working_share - _FRAMING)
     if bare.tokens + bare.working_share <= bare.budget.limit:
         return beside(bare.notes, [slot for step in bare.steps for slot in step], tokens)
     # Something will be cut. A trial with notes of full size shows what.
+    full = notes._replace(text=beside(bare.notes, [], tokens))
     try:
-        trial = Window.of(holding(beside(bare.notes, [], tokens)))
+        trial = Window.of(draft.with_contents(working=full))
     except WindowTooSmallError:
         return ""
-    if trial.notes.working != trial.draft.notes.working:
-        share = room_for_notes(trial.draft)
-        rest = min(bare.notes.size(frame.counter), share // 5)
-        tokens = max(0, min(tokens, share - rest - 2 * _FRAMING))
+    if trial.notes.working != full.text:
+        rest = min(bare.notes.size(frame.counter), trial.room_for_notes // 5)
+        tokens = max(0, min(tokens, trial.room_for_notes - rest - 2 * _FRAMING))
     return beside(trial.notes, trial.slots, tokens)
 
 

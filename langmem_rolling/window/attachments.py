@@ -1,6 +1,7 @@
 """Decides which images and files stay when a window has no room, in tokens or bytes, for all."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,7 @@ from langmem_rolling.messages.providers.limits import MOST_BYTES
 from langmem_rolling.messages.providers.media import inline_bytes
 from langmem_rolling.window.cut import cut, left_out
 from langmem_rolling.window.draft import Frame
-from langmem_rolling.window.steps import Slot, Step, is_pinned_step, is_user_step, size_of
+from langmem_rolling.window.steps import Slot, Step, altered, is_pinned_step, is_user_step, size_of
 
 logger = logging.getLogger(__name__)
 
@@ -64,19 +65,19 @@ def without_oldest(steps: list[Step], room: int, frame: Frame) -> list[Step]:
         slot, is_newest = step[at], step[at] is newest
         is_heavy = size > 0 and not (is_newest and is_spared)
         if is_heavy or (tokens > 0 and not (is_newest or is_pinned_step(step))):
-            step[at] = _lightened(slot, size if is_newest else None, frame)
+            step[at] = _lightened(slot, size if is_newest else math.inf, frame)
             tokens -= slot.size - step[at].size
             size -= bytes_of([slot]) - bytes_of([step[at]])
     return steps
 
 
-def _lightened(slot: Slot, excess: int | None, frame: Frame) -> Slot:
-    """Return a slot without its attachments, or without so many bytes of them, largest first."""
+def _lightened(slot: Slot, excess: float, frame: Frame) -> Slot:
+    """Return a slot without so many bytes of its attachments, largest first."""
     gone = []
     for block in sorted(attachments_of(slot.message), key=inline_bytes, reverse=True):
-        if excess is None or excess > 0:
+        if excess > 0:
             gone.append(block)
-            excess = None if excess is None else excess - inline_bytes(block)
+            excess -= inline_bytes(block)
     content = blocks.blocks_of(content_of(slot.message))
     rest = [block for block in content if block not in gone]
     if len(content) - len(rest) < len(gone) or slot.message.type == "ai":
@@ -84,8 +85,7 @@ def _lightened(slot: Slot, excess: int | None, frame: Frame) -> Slot:
         prices = sum(map(frame.counter.attachment, attachments_of(slot.message)))
         return cut(slot, slot.size - prices + _NOTE, frame.counter, frame.addressable)
     note = blocks.text_block(left_out(gone, slot.pointer(frame.addressable)))
-    lighter = slot.message.model_copy(update={"content": [*rest, note]})
-    return slot.showing(lighter, frame.counter.message)
+    return slot.showing(altered(slot.message, content=[*rest, note]), frame.counter)
 
 
 def log_what_is_unseen(given: Step, shown: Step) -> None:

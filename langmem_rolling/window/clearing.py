@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langmem_rolling.messages.providers.opaque import without_base64
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, to_json, tool_calls_of
-from langmem_rolling.window.steps import Slot, Step, is_pinned_step, is_user_step, with_calls
+from langmem_rolling.window.steps import Slot, Step, altered, is_pinned_step, request_in, with_calls
 from langmem_rolling.window.tokens import Counter
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 # In tokens: a smaller message would gain too little from losing its text.
 _SMALL_RESULT, _SMALL_CALL = 80, 200
 # In characters.
-_LINE, _HEAD, _LONG_TEXT, _LONG_STRUCTURE = 60, 160, 400, 800
+_LINE, _HEAD, _LONG_TEXT, _LONG_JSON = 60, 160, 400, 800
 _SCANNED = 2_000
 """Enough of a text to tell whether its head is base64."""
 _LONGEST_SECRET = 120
@@ -29,41 +29,35 @@ _LONGEST_SECRET = 120
 _LAST_WORD = re.compile(r"[\w./@-]+\Z", re.ASCII)
 
 
-def cleared(step: Step, kept: Collection[int], counter: Counter, addressable: bool) -> Step:
-    """Return a step as small as clearing makes it. Results at the `kept` positions stay whole."""
-    if len(step) == 1 or is_pinned_step(step):
-        return step
-
-    def shrunk(slot: Slot) -> Slot:
-        if slot.record is None:
-            return slot
-        where = slot.pointer(addressable)
-        if slot is not step[0]:
-            if slot.size <= _SMALL_RESULT or slot.record.position in kept:
-                return slot
-            line = " ".join(_head(content_text(slot.message, verbatim=True), _LINE).split())
-            message = slot.message.model_copy(update={"content": f"{line} [… cleared{where}]"})
-        elif slot.size <= _SMALL_CALL or holds_any(step, kept):
-            return slot
-        else:
-            message = _shortened_reply(slot.message, where)
-        smaller = slot.showing(message, counter.message)._replace(whole=False)
-        return smaller if smaller.size < slot.size else slot
-
-    return [shrunk(slot) for slot in step]
-
-
 def clear_before(
     steps: Iterable[Step], position: int, kept: Collection[int], counter: Counter, addressable: bool
 ) -> list[Step]:
+    """Clear the steps before a position. Results at the `kept` positions stay whole."""
+
+    def cleared(slot: Slot, step: Step) -> Slot:
+        is_reply, message = slot is step[0], slot.message
+        is_small = slot.size <= (_SMALL_CALL if is_reply else _SMALL_RESULT)
+        if is_small or slot.record is None or holds_any(step if is_reply else [slot], kept):
+            return slot
+        note = f"[… cleared{slot.pointer(addressable)}]"
+        if is_reply:
+            message = _shortened_reply(message, note)
+        else:
+            line = " ".join(_head(content_text(message, verbatim=True), _LINE).split())
+            message = altered(message, content=f"{line} {note}")
+        smaller = slot.shortened(message, counter)
+        return smaller if smaller.size < slot.size else slot
+
     return [
-        cleared(step, kept, counter, addressable) if position_of(step) < position else step
+        [cleared(slot, step) for slot in step]
+        if len(step) > 1 and position_of(step) < position and not is_pinned_step(step)
+        else step
         for step in steps
     ]
 
 
 def position_of(step: Step) -> int:
-    return step[0].record.position if step[0].record else -1
+    return step[0].record.position if step and step[0].record else -1
 
 
 def holds_any(step: Step, positions: Collection[int]) -> bool:
@@ -86,7 +80,7 @@ def kept_results(
 
     The functions choose among this turn's calls, newest first, as far as `room` goes.
     """
-    request = next((position_of(step) for step in reversed(steps) if is_user_step(step)), -1)
+    request = position_of(request_in(steps))
     choosers = [tool for tool in keep_tools if callable(tool)]
     kept: dict[object, int] = {}
     for call, slot, position in reversed(list(results_by_call(steps))):
@@ -107,42 +101,35 @@ def _is_chosen(call: dict[str, Any], choosers: Sequence[Callable[[Any], object]]
         return False
 
 
-def _shortened_reply(reply: BaseMessage, where: str) -> BaseMessage:
+def _shortened_reply(reply: BaseMessage, note: str) -> BaseMessage:
+    def value(given: Any) -> Any:
+        text, most = (given, _LONG_TEXT) if type(given) is str else (to_json(given), _LONG_JSON)
+        return given if len(text) <= most else f"{_head(text, _HEAD)} {note}"
+
+    def arguments(given: Any) -> Any:
+        return {k: value(v) for k, v in given.items()} if isinstance(given, dict) else value(given)
+
     calls = tool_calls_of(reply)
-    shorter = [{**call, "args": _shortened_arguments(call["args"], where)} for call in calls]
+    shorter = [{**call, "args": arguments(call["args"])} for call in calls]
     if shorter != calls and isinstance(reply, AIMessage):
-        reply = with_calls(reply, dict(enumerate(shorter)))
+        reply = with_calls(reply, shorter)
     if isinstance(reply.content, str):
-        return reply.model_copy(update={"content": _shortened_remark(reply.content, where)})
+        return altered(reply, content=_shortened_remark(reply.content, note))
     blocks = [
-        {**block, "text": _shortened_remark(block["text"], where)}
+        {**block, "text": _shortened_remark(block["text"], note)}
         if isinstance(block, dict) and block.get("type") == "text" and "text" in block
         else block
         for block in reply.content
     ]
-    return reply.model_copy(update={"content": blocks})
+    return altered(reply, content=blocks)
 
 
-def _shortened_remark(text: str, where: str) -> str:
+def _shortened_remark(text: str, note: str) -> str:
     """What a model says before a call ends with what it has decided."""
     if len(text) <= 2 * _LONG_TEXT:
         return text
     tail = without_secrets(text[-_LONG_TEXT - _LONGEST_SECRET :])[-_LONG_TEXT:]
-    return f"{_head(text, _HEAD)} [… cleared{where}] {tail.partition(' ')[2] or tail}"
-
-
-def _shortened_arguments(arguments: Any, where: str) -> Any:
-    if not isinstance(arguments, dict):
-        return _shortened_value(arguments, where)
-    return {name: _shortened_value(value, where) for name, value in arguments.items()}
-
-
-def _shortened_value(value: Any, where: str) -> Any:
-    is_text = isinstance(value, str)
-    text = value if is_text else to_json(value)
-    if len(text) <= (_LONG_TEXT if is_text else _LONG_STRUCTURE):
-        return value
-    return f"{_head(text, _HEAD)} [… cleared{where}]"
+    return f"{_head(text, _HEAD)} {note} {tail.partition(' ')[2] or tail}"
 
 
 def _head(text: str, length: int) -> str:

@@ -1,5 +1,8 @@
 """Cuts a big message to its ends and the passages asked about, with a pointer to the rest."""
 
+import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import accumulate, takewhile
@@ -10,9 +13,9 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langmem_rolling.messages.providers import blocks, media
 from langmem_rolling.messages.providers.calls import content_of
 from langmem_rolling.messages.providers.opaque import without_base64
-from langmem_rolling.messages.text import content_text, to_json, tool_calls_of
-from langmem_rolling.window.passages import best_passages
-from langmem_rolling.window.steps import Slot, with_calls
+from langmem_rolling.messages.text import block_text, content_text, to_json, tool_calls_of
+from langmem_rolling.recall.terms import fold, terms
+from langmem_rolling.window.steps import Slot, altered, with_calls
 from langmem_rolling.window.tokens import Counter
 
 Span = tuple[int, int]
@@ -24,6 +27,12 @@ _LEAST_BESIDE_ATTACHMENTS = 40
 # Hardly longer than the note that would replace them.
 _SMALL_ARGUMENTS = 32
 _SPOKEN = {"text", *blocks.REASONING, *blocks.CALLS, *blocks.RESULTS, *blocks.MEDIA}
+_PASSAGE = re.compile(
+    r".{100,500}?(?:\n\n|\Z)|.{200,500}(?:\n|[.!?] |[。！？])|.{1,500}", re.DOTALL
+)
+_QUESTION, _MOST_TERMS = 600, 200
+_COMMON = 8
+"""A term that is in more than one passage of so many tells none from the others."""
 
 
 def cut(slot: Slot, tokens: int, counter: Counter, addressable: bool, question: str = "") -> Slot:
@@ -31,14 +40,14 @@ def cut(slot: Slot, tokens: int, counter: Counter, addressable: bool, question: 
     if slot.size <= tokens:
         return slot
     where = slot.pointer(addressable)
-    message = slot.message.model_copy(update={"content": content_of(slot.message)})
-    find = cache(partial(best_passages, question=question))
+    message = altered(slot.message, content=content_of(slot.message))
+    find = cache(partial(_passages, question=question))
     for kept in _blocks_to_keep(message, tokens, counter):
         # Tokens don't add up exactly across a cut, so aim, measure, and aim lower.
         allowance = tokens
         for _ in range(8):
             shorter = _shortened(message, allowance, counter, where, kept, find)
-            result = slot.showing(shorter, counter.message)._replace(whole=False)
+            result = slot.shortened(shorter, counter)
             if result.size <= tokens or allowance <= 0:
                 break
             allowance -= result.size - tokens + 1
@@ -64,7 +73,8 @@ def cut_text(
     """
     shown = without_base64(text)
     ranked = find(shown) if find and tokens >= _LEAST_FOR_PASSAGES else []
-    spans = _best(shown, ranked, tokens // 2, counter)
+    totals = accumulate(counter.text(_GAP + shown[start:stop]) for start, stop in ranked)
+    spans = ranked[: len(list(takewhile(lambda total: total <= tokens // 2, totals)))]
     head = tail = ""
     # A passage that lies in the head or the tail needs no room of its own, so they can then grow.
     for _ in range(3 if spans else 1):
@@ -86,10 +96,37 @@ def cut_text(
     return parts[0] + note + _GAP.join(parts[1:]) if missing > len(note) else text
 
 
-def _best(text: str, ranked: Sequence[Span], tokens: int, counter: Counter) -> list[Span]:
-    """Return the best passages that `tokens` hold."""
-    totals = accumulate(counter.text(_GAP + text[start:stop]) for start, stop in ranked)
-    return list(ranked[: sum(1 for _ in takewhile(lambda total: total <= tokens, totals))])
+def question_in(request: BaseMessage) -> str:
+    """Return a request without the documents in it. People ask before or after what they paste."""
+    short, ends = [], []
+    for text in map(block_text, blocks.blocks_of(request.content)):
+        if len(text) <= 2 * _QUESTION:
+            short.append(text)
+        else:
+            head, tail = text[:_QUESTION].strip(), text[-_QUESTION:].strip()
+            ends += [tail.rpartition("\n\n")[2], head.partition("\n\n")[0]]
+    return "\n".join([*short, *ends])
+
+
+def _passages(text: str, question: str) -> list[Span]:
+    """Return the spans of the passages that share rare terms with a question, best first."""
+    # A stem is the start of its words, but for the last letter of one such as "penalti".
+    wanted = {term.removesuffix("i") or term: None for term in terms(question)}
+    if not (needles := list(wanted)[:_MOST_TERMS]):
+        return []
+    spans = [found.span() for found in _PASSAGE.finditer(text)]
+    folded = [fold(text[start:stop]) for start, stop in spans]
+    scores: dict[int, int] = defaultdict(int)
+    for needle in needles:
+        holders = [at for at, passage in enumerate(folded) if needle in passage]
+        if len(holders) <= max(2, len(spans) // _COMMON):
+            for at in holders:
+                scores[at] += math.ceil(100 * math.log(len(spans) / len(holders)))
+    # The answer often follows the passage that names its subject, such as a heading.
+    for at, score in list(scores.items()):
+        if at + 1 < len(spans):
+            scores[at + 1] = max(scores[at + 1], score // 2)
+    return [spans[at] for at in sorted(scores, key=lambda at: -scores[at])]
 
 
 def _blocks_to_keep(message: BaseMessage, tokens: int, counter: Counter) -> list[list[Any]]:
@@ -122,7 +159,7 @@ def _shortened(
             {**call, "args": _arguments(call["args"], each, counter, where)} for call in calls
         ]
         tokens -= sum(counter.text(to_json(call["args"])) for call in shorter)
-        message = with_calls(message, dict(enumerate(shorter)))
+        message = with_calls(message, shorter)
     said = cut_text(text, tokens, counter, where, find)
     if note and (said == text or any(blocks.attachments_in(message.content))):
         said = f"{said}\n{note}".lstrip()
@@ -131,28 +168,20 @@ def _shortened(
         attached = list(filter(blocks.is_attachment, kept))
         content = [*kept[: len(kept) - len(attached)], *blocks.blocks_of(said), *attached]
     extras = {k: v for k, v in message.additional_kwargs.items() if k != "reasoning_content"}
-    return message.model_copy(update={"content": content, "additional_kwargs": extras})
+    return altered(message, content=content, additional_kwargs=extras)
 
 
 def _text_and_note(message: BaseMessage, kept: Sequence[Any], where: str) -> tuple[str, str]:
     """Return a message's text, and a note of what else it holds that is neither text nor kept."""
-    note = ""
-    if isinstance(message.content, list):
-        others = [
-            b for b in blocks.attachments_in(message.content) if not any(b is k for k in kept)
-        ]
-        # A file of text needn't go whole: it is cut as any text is.
-        files = [block for block in others if media.file_text(block) is not None]
-        lost = [block for block in others if block not in files]
-        if lost:
-            note = left_out(lost, where)
-        elif not _SPOKEN.issuperset(map(blocks.kind_of, message.content)):
-            note = f"[… cut{where} …]"
-        said = [
-            block for block in message.content if block in files or not blocks.is_attachment(block)
-        ]
-        message = message.model_copy(update={"content": said})
-    return content_text(message, verbatim=True), note
+    content = blocks.blocks_of(message.content)
+    others = [b for b in blocks.attachments_in(content) if not any(b is k for k in kept)]
+    # A file of text needn't go whole: it is cut as any text is.
+    files = [block for block in others if media.file_text(block) is not None]
+    said = [block for block in content if block in files or not blocks.is_attachment(block)]
+    text = content_text(altered(message, content=said), verbatim=True)
+    if lost := [block for block in others if block not in files]:
+        return text, left_out(lost, where)
+    return text, "" if _SPOKEN.issuperset(map(blocks.kind_of, content)) else f"[… cut{where} …]"
 
 
 def _arguments(arguments: Any, tokens: int, counter: Counter, where: str) -> Any:

@@ -3,12 +3,12 @@
 A mark rests on its own message's time, so it is the same in every later window.
 """
 
-from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from langchain_core.messages import BaseMessage
 
-from langmem_rolling.window.steps import Step, is_pinned_step, is_user_step
+from langmem_rolling.window.steps import Step, altered, is_pinned_step, is_user_step, request_in
+from langmem_rolling.window.tokens import Counter
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
@@ -25,31 +25,23 @@ def opens_with(message: BaseMessage, day: date) -> bool:
     return isinstance(text, str) and text.startswith(today_mark(day)[:-1])
 
 
-def led_by(message: BaseMessage, text: str) -> BaseMessage:
-    """Return a copy of a message with a text before its content."""
-    said, block = message.content, {"type": "text", "text": text}
-    content = f"{text}\n\n{said}" if isinstance(said, str) else [block, *said]
-    return message.model_copy(update={"content": content})
+def led_by(message: BaseMessage, text: str, *, is_marked: bool = False) -> BaseMessage:
+    """Return a message with a text before what the user said, and after any day's mark."""
+    if not isinstance(said := message.content, str):
+        at = int(is_marked)
+        return altered(message, content=[*said[:at], {"type": "text", "text": text}, *said[at:]])
+    if is_marked:
+        mark, _, said = said.partition("\n\n")
+        text = f"{mark}\n{text}"
+    return altered(message, content=f"{text}\n\n{said}")
 
 
-def after_mark(message: BaseMessage, text: str) -> BaseMessage:
-    """Return a copy of a marked message with a text between its mark and what the user said."""
-    if isinstance(said := message.content, str):
-        mark, _, rest = said.partition("\n\n")
-        return message.model_copy(update={"content": f"{mark}\n{text}\n\n{rest}"})
-    block = {"type": "text", "text": text}
-    return message.model_copy(update={"content": [said[0], block, *said[1:]]})
-
-
-def with_days(
-    steps: Sequence[Step], zone: tzinfo, count: Callable[[BaseMessage], int], known: date | None
-) -> list[Step]:
+def with_days(steps: list[Step], zone: tzinfo, counter: Counter, known: date | None) -> list[Step]:
     """Mark each user's message that opens a new day, which for the first is any but `known`.
 
     With no day known, nothing before the steps is dated, and the first needs no mark.
     """
-    marked = list(steps)
-    request = next((step for step in reversed(steps) if is_user_step(step)), None)
+    marked, request = list(steps), request_in(steps)
     begins = ends = None
     for at, step in enumerate(steps):
         record = step[0].record
@@ -64,7 +56,7 @@ def with_days(
             if before and before.position + 1 == record.position:
                 passed = (day - before.created_at.astimezone(zone).date()).days
             message = led_by(step[0].message, today_mark(day, passed))
-            marked[at] = [step[0].showing(message, count), *step[1:]]
+            marked[at] = [step[0].showing(message, counter), *step[1:]]
         known, begins = day, datetime.combine(day, time(), zone)
         ends = begins + timedelta(1)
     return marked

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, tzinfo
 from itertools import takewhile
 from operator import attrgetter
@@ -23,10 +23,9 @@ from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.working_notes import WorkingNotes
 from langmem_rolling.window.changes import NO_CHANGES, Changes
 from langmem_rolling.window.clearing import clear_before, holds_any, kept_results
+from langmem_rolling.window.cut import question_in
 from langmem_rolling.window.days import with_days
 from langmem_rolling.window.notes import Notes, without_quotes
-from langmem_rolling.window.own_turn import summarised_part
-from langmem_rolling.window.passages import question_in
 from langmem_rolling.window.provider_summaries import compactions_in, placed
 from langmem_rolling.window.steps import (
     ERASED,
@@ -34,8 +33,8 @@ from langmem_rolling.window.steps import (
     Step,
     arrange,
     is_pinned_step,
-    is_user_step,
     opened,
+    request_in,
     sendable,
     size_of,
 )
@@ -114,14 +113,10 @@ class Contents:
     def kept(self) -> list[Record]:
         """What the window shows. Of turns that overlap, each must end with its own request."""
         records = self.carried + self.recent
-        own = (
-            at
-            for at in reversed(range(len(records)))
-            if records[at].id in self.listed and role_of(records[at].message) == "user"
-        )
-        if (request := next(own, None)) is None:
-            return records
-        return records[:request] + [r for r in records[request:] if r.id in self.listed]
+        for at in reversed(range(len(records))):
+            if records[at].id in self.listed and role_of(records[at].message) == "user":
+                return records[:at] + [r for r in records[at:] if r.id in self.listed]
+        return records
 
     @property
     def request(self) -> Record | None:
@@ -162,15 +157,32 @@ def load_contents(
         for record in step_around(session, thread, anchor)
         if (prompt[-1].position if prompt else -1) < record.position < start
     }
+    wanted = _own_turn(session, thread, listed, recent)
     if not recent or role_of(recent[0].message) != "user":
         opening = messages.nearest(session, thread, ("user",), start - 1, back=True)
-        if opening is not None:
-            request = messages.branch(session, thread, opening, opening + 1, at_hand)
-            carried |= {record.position: record for record in request}
-    own = summarised_part(session, thread, listed, recent, at_hand)
-    carried |= {record.position: record for record in own}
+        wanted += [] if opening is None else [opening]
+    for at in wanted:
+        carried |= {r.position: r for r in messages.branch(session, thread, at, at + 1, at_hand)}
     in_order = [carried[at] for at in sorted(carried)]
     return Contents(thread, prompt, shown, in_order, recent, listed, working)
+
+
+def _own_turn(
+    session: Session, thread: Thread, listed: frozenset[int], recent: Sequence[Record]
+) -> list[int]:
+    """Return where a run's request and last step are, if runs beside it had them summarised."""
+    own = {record.id: role_of(record.message) for record in recent if record.id in listed}
+    is_alone = recent and len(own) == len(recent)
+    if not listed or is_alone or "user" in own.values():
+        return []
+    links = messages.links_by(session, thread, "id", listed)
+    gone = [x for x in links if x.active == messages.CURRENT and not x.erased and x.id not in own]
+    if (request := max((x.position for x in gone if x.role == "user"), default=None)) is None:
+        return []
+    reply = max((x.position for x in gone if x.role == "assistant"), default=-1)
+    if reply < request or next(iter(own.values()), None) == "assistant":
+        return [request]
+    return [request, *(link.position for link in gone if link.position >= reply)]
 
 
 def reload_contents(
@@ -235,6 +247,12 @@ class Draft:
     contents: Contents
     facts: Sequence[FactRow] = ()
 
+    def with_frame(self, **fields: Any) -> "Draft":
+        return replace(self, frame=replace(self.frame, **fields))
+
+    def with_contents(self, **fields: Any) -> "Draft":
+        return replace(self, contents=replace(self.contents, **fields))
+
     @cached_property
     def prompt(self) -> list[BaseMessage]:
         given = self.frame.prompt or [record.message for record in self.contents.prompt]
@@ -281,10 +299,8 @@ class Draft:
     @cached_property
     def zone(self) -> tzinfo | None:
         """The zone of its dates. With no archive, nothing knows when a message was said."""
-        frame = self.frame
-        return (
-            frame.timezone or frame.settings.zone if frame.addressable or frame.is_dated else None
-        )
+        frame, zone = self.frame, self.frame.timezone or self.frame.settings.zone
+        return zone if frame.addressable or frame.is_dated else None
 
     @cached_property
     def notes(self) -> Notes:
@@ -304,17 +320,16 @@ class Draft:
     @cached_property
     def whole_steps(self) -> list[Step]:
         """The steps with nothing cleared."""
-        count = self.frame.counter.message
-        shown = self._shown[1]
+        counter, shown = self.frame.counter, self._shown[1]
         if not shown and self.contents.thread.length > len(self.contents.prompt):
-            return [[Slot(ERASED, count(ERASED), None)]]
-        steps = arrange(shown, self.frame.counter)
+            return [[Slot(ERASED, counter.message(ERASED), None)]]
+        steps = arrange(shown, counter)
         if self.zone is None or self.frame.purpose != "model call":
             return steps
         # Summaries of the same day need no mark after them. Facts always do.
         span = self.contents.summaries[0].span if self.contents.summaries else None
         known = date.min if self.facts else span[0].astimezone(self.zone).date() if span else None
-        return with_days(steps, self.zone, count, known)
+        return with_days(steps, self.zone, counter, known)
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -339,7 +354,7 @@ class Draft:
     @cached_property
     def question(self) -> str:
         """What the user asks, by which a big message is cut."""
-        request = next((step for step in reversed(self.whole_steps) if is_user_step(step)), None)
+        request = request_in(self.whole_steps)
         return question_in(request[0].record.message) if request and request[0].record else ""
 
     def must_stay(self, step: Step) -> bool:
@@ -352,8 +367,7 @@ class Draft:
         steps = self.whole_steps
         if not steps or len(steps[-1]) == 1:
             return self.budget.room
-        request = next((step for step in reversed(steps) if is_user_step(step)), [])
-        return max(self.budget.room - size_of([request]), self.budget.room // 4)
+        return max(self.budget.room - size_of([request_in(steps)]), self.budget.room // 4)
 
     @cached_property
     def working_share(self) -> int:

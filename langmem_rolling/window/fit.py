@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -11,11 +11,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from langmem_rolling._internal.cache import cached_property
 from langmem_rolling.messages.providers.caching import followed_by, style_of, with_marks
-from langmem_rolling.messages.text import content_text, tool_calls_of
+from langmem_rolling.messages.text import tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
 from langmem_rolling.window.cut import cut
-from langmem_rolling.window.days import after_mark, led_by
+from langmem_rolling.window.days import led_by
 from langmem_rolling.window.draft import Draft
 from langmem_rolling.window.forms import in_providers_forms, with_few_marks, without_response_id
 from langmem_rolling.window.notes import Notes
@@ -23,8 +23,8 @@ from langmem_rolling.window.steps import (
     OPENING,
     Slot,
     Step,
-    is_user_step,
     opened,
+    request_in,
     size_of,
     with_calls,
 )
@@ -44,12 +44,13 @@ class Window:
     slots: list[Slot]
     request: int | None
     """Where the current user message stands in `slots`."""
+    room_for_notes: int
     recalled: Sequence[Hit] = ()
 
     @classmethod
     def of(cls, draft: Draft) -> "Window":
         """Return the draft, cut if need be to fit its limit."""
-        steps, notes = fit(draft)
+        steps, notes, room_for_notes = _fit(draft)
         if steps:
             attachments.log_what_is_unseen(draft.steps[-1], steps[-1])
         has_gaps = bool(draft.contents.summaries) or len(steps) < len(draft.steps)
@@ -58,13 +59,14 @@ class Window:
             has_gaps = has_gaps or bool(draft.lead)
             steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=as_given)
         slots = list(chain.from_iterable(steps))
-        asked = next((at for at in reversed(range(len(steps))) if is_user_step(steps[at])), None)
-        request = None if asked is None else len(slots) - sum(map(len, steps[asked:]))
+        asked = request_in(steps)
+        after = (at for at in reversed(range(len(slots))) if slots[at] is asked[0])
+        request = next(after) if asked else None
         if draft.has_blocks:
             slots = with_few_marks(slots, [*draft.prompt, *draft.frame.schemas])
         if as_given and (has_gaps or draft.contents.working.cleared or draft.has_lost_text):
             slots = list(map(without_response_id, slots))
-        return cls(draft, notes, slots, request)
+        return cls(draft, notes, slots, request, room_for_notes)
 
     @cached_property
     def opening(self) -> list[BaseMessage]:
@@ -97,7 +99,7 @@ class Window:
         is_cut = any(slot.message.type == "tool" and not slot.whole for slot in self.slots[-1:])
         return with_marks(messages, tools, options, model, writes_end=not is_cut)
 
-    @property
+    @cached_property
     def context(self) -> Context:
         tokens = self.tokens
         if self.request is not None:
@@ -111,44 +113,23 @@ class Window:
         """Return the window with a text of about `tokens` added to its request, if that fits."""
         if not text or self.request is None:
             return self
-        slot, limit = self.slots[self.request], self.draft.budget.limit
-        frame = self.draft.frame
+        slot, frame = self.slots[self.request], self.draft.frame
         if frame.marks_cache and style_of(frame.reader):
             longer = followed_by(slot.message, text)
         else:
             # With the excerpts last, a small model recites them instead of answering.
             # With the day's mark after them, it takes the mark's "2 days ago" for the answer.
-            longer = (after_mark if is_marked else led_by)(slot.message, text)
+            longer = led_by(slot.message, text, is_marked=is_marked)
         # Counting takes time, and only near the limit could the exact count matter.
-        is_near = self.tokens + 2 * tokens > limit
-        count = self.draft.frame.counter.message if is_near else lambda _: slot.size + tokens
-        slots = list(self.slots)
-        slots[self.request] = slot.showing(longer, count)
-        window = Window(self.draft, self.notes, slots, self.request, hits)
-        return self if is_near and window.tokens > limit else window
+        is_near = self.tokens + 2 * tokens > frame.limit
+        slots, guessed = list(self.slots), slot._replace(size=slot.size + tokens)
+        slots[self.request] = guessed.showing(longer, frame.counter if is_near else None)
+        window = replace(self, slots=slots, recalled=hits)
+        return self if is_near and window.tokens > frame.limit else window
 
 
-def fit(draft: Draft) -> tuple[list[Step], Notes]:
-    """Return steps and notes that fit the budget's room together."""
-    budget, counter = draft.budget, draft.frame.counter
-    squeeze, share = _parted(draft)
-    notes = draft.notes.within(share, counter)
-    if not isinstance(squeeze, _Squeeze):
-        return squeeze, notes
-    room = budget.room - notes.size(counter)
-    fitted = squeeze.cut_to(room - max(0, min(budget.recall, (room - squeeze.least()) // 2)))
-    if size_of(fitted) > room:
-        raise budget.too_small(size_of(fitted))
-    return fitted, notes
-
-
-def room_for_notes(draft: Draft) -> int:
-    """Return how many tokens `fit` leaves the notes."""
-    return _parted(draft)[1]
-
-
-def _parted(draft: Draft) -> tuple["list[Step] | _Squeeze", int]:
-    """Return the steps, whole or still to be cut, and the notes' share of the room."""
+def _fit(draft: Draft) -> tuple[list[Step], Notes, int]:
+    """Return steps and notes that fit the budget's room together, and the notes' share of it."""
     notes, budget, counter = draft.notes, draft.budget, draft.frame.counter
     least_notes = min(notes.size(counter), budget.least_notes)
     # Working notes are worth more than the middle of a big message.
@@ -158,27 +139,29 @@ def _parted(draft: Draft) -> tuple["list[Step] | _Squeeze", int]:
         steps = attachments.without_oldest(steps, budget.room - wanted, draft.frame)
     whole = opened(steps, counter)
     if (spare := budget.room - size_of(whole)) >= wanted:
-        return whole, spare
+        return whole, notes.within(spare, counter), spare
 
     squeeze = _Squeeze(draft, steps)
     squeeze.shed(budget.room - least_notes)
     squeeze.spare_request(budget.room - wanted)
     # Once a message is cut anyway, a little more of it is worth less than summaries and recall.
     spare = budget.room - squeeze.least()
-    least = least_notes if spare >= least_notes else 0
-    return squeeze, max(least, spare // 2, min(wanted, spare * 4 // 5))
+    share = max(least_notes if spare >= least_notes else 0, spare // 2, min(wanted, spare * 4 // 5))
+    notes = notes.within(share, counter)
+    room = budget.room - notes.size(counter)
+    fitted = squeeze.cut_to(room - max(0, min(budget.recall, (room - squeeze.least()) // 2)))
+    if size_of(fitted) > room:
+        raise budget.too_small(size_of(fitted))
+    return fitted, notes, share
 
 
 class _Squeeze:
     """Steps that are being cut down."""
 
     def __init__(self, draft: Draft, steps: Sequence[Step]) -> None:
-        budget, frame = draft.budget, draft.frame
-        self._attached = attachments.newest_attached(steps)
-        self._steps, self._must_stay = list(steps), draft.must_stay
-        self._budget, self._counter, self._addressable = budget, frame.counter, frame.addressable
-        self._request = next((step for step in reversed(steps) if is_user_step(step)), None)
-        self._floor, self._question = budget.least_message, draft.question
+        self._draft, self._budget, self._counter = draft, draft.budget, draft.frame.counter
+        self._steps, self._request = list(steps), request_in(steps)
+        self._attached, self._floor = attachments.newest_attached(steps), draft.budget.least_message
         self._smallest: dict[int, tuple[Slot, int]] = {}
         self._spare_pins, self._spare_request = True, False
 
@@ -191,14 +174,11 @@ class _Squeeze:
         if self.least() <= room:
             return
         last = self._steps[-1]
-        needed = [self._request, last]
-        optional = [step for step in self._steps if not any(step is other for other in needed)]
-        self._drop([step for step in optional if not self._must_stay(step)], room)
-        pins = [step for step in optional if self._must_stay(step)]
+        optional = [step for step in self._steps[:-1] if step is not self._request]
+        self._drop([step for step in optional if not self._draft.must_stay(step)], room)
         if self.least() > room:
-            others = self.least() - sum(self._leasts(self._steps[-1]))
-            self._steps[-1] = self._thinned(last, max(room - others, room // 2))
-        if dropped := self._drop(pins, room):
+            self._steps[-1] = self._thinned(last, max(self._left_for_last(room), room // 2))
+        if dropped := self._drop(list(filter(self._draft.must_stay, optional)), room):
             logger.warning(
                 "%d pinned messages don't fit in the window, and were left out, oldest first. "
                 "They are still in the archive. Raise max_tokens, or pin less.",
@@ -206,8 +186,10 @@ class _Squeeze:
             )
         if self.least() > room:
             self._floor, self._spare_pins = 0, False
-            others = self.least() - sum(self._leasts(self._steps[-1]))
-            self._steps[-1] = self._thinned(last, room - others)
+            self._steps[-1] = self._thinned(last, self._left_for_last(room))
+
+    def _left_for_last(self, room: int) -> int:
+        return room - self.least() + sum(self._leasts(self._steps[-1]))
 
     def spare_request(self, room: int) -> None:
         """Keep a tool loop's request whole if the rest then fits: its middle is still the task."""
@@ -218,30 +200,24 @@ class _Squeeze:
     def cut_to(self, room: int) -> list[Step]:
         """Cut the biggest messages to one size, the largest at which all fit."""
         steps = opened(self._steps, self._counter)
-        leasts = [self._leasts(step) for step in steps]
-        bounds = [
-            (least, slot.size)
-            for step, row in zip(steps, leasts, strict=True)
-            for slot, least in zip(step, row, strict=True)
-        ]
+        bounds = [list(zip(step, self._leasts(step), strict=True)) for step in steps]
 
         def total(cap: int) -> int:
-            return sum(max(least, min(size, cap)) for least, size in bounds)
+            return sum(max(least, min(slot.size, cap)) for step in bounds for slot, least in step)
 
         cap = max(0, bisect_right(range(max(room, 0) + 1), room, key=total) - 1)
         grain = max(1, self._budget.limit // _CUT_SIZES)
         cap -= cap % grain if cap > 3 * grain else 0
-        return [
-            [self._cut(slot, max(least, cap)) for slot, least in zip(step, row, strict=True)]
-            for step, row in zip(steps, leasts, strict=True)
-        ]
+        return [[self._cut(slot, max(least, cap)) for slot, least in step] for step in bounds]
 
     def _cut(self, slot: Slot, tokens: int) -> Slot:
-        result = cut(slot, tokens, self._counter, self._addressable, self._question)
+        result = cut(
+            slot, tokens, self._counter, self._draft.frame.addressable, self._draft.question
+        )
         return result if result.size <= tokens or not tokens else self._cut(slot, 0)
 
     def _leasts(self, step: Step) -> list[int]:
-        is_spared = self._spare_pins and self._must_stay(step)
+        is_spared = self._spare_pins and self._draft.must_stay(step)
         is_spared = is_spared and size_of([step]) <= self._budget.room // 2
         if is_spared or (self._spare_request and step is self._request):
             return [slot.size for slot in step]
@@ -274,26 +250,24 @@ class _Squeeze:
     def _thinned(self, step: Step, room: int) -> Step:
         """Keep as many of a step's parallel calls as fit, the last ones, each with its result."""
         reply = step[0].message
-        if len(step) < 3 or not isinstance(reply, AIMessage):
+        if len(step) < 3 or not isinstance(reply, AIMessage) or sum(self._leasts(step)) <= room:
             return step
         calls = tool_calls_of(reply)
 
         def keeping(count: int) -> Step:
-            kept = dict(list(enumerate(calls))[-count:])
-            slot = step[0].showing(with_calls(reply, kept), self._counter.message)
-            fewer = self._cut(slot, self._floor * count).message
-            note = f"[{len(calls) - count} more calls were made here. They don't fit, and are in "
-            note += "the archive with their results.]"
+            gone = len(calls) - count
+            slot = step[0].showing(with_calls(reply, calls[gone:], gone), self._counter)
+            fewer = self._cut(slot, self._floor * count).message.model_copy()
+            note = f"[{gone} more calls were made here. They don't fit, and are in the archive "
+            note += "with their results.]"
             if isinstance(fewer.content, str):
-                fewer.content = f"{content_text(fewer)}\n{note}".lstrip()
+                fewer.content = f"{fewer.content}\n{note}".lstrip()
             else:
                 fewer.content = [*fewer.content, {"type": "text", "text": note}]
-            ids = {call["id"] for call in kept.values()}
+            ids = {call["id"] for call in calls[gone:]}
             results = [s for s in step[1:] if getattr(s.message, "tool_call_id", None) in ids]
-            return [slot.showing(fewer, self._counter.message)._replace(whole=False), *results]
+            return [slot.shortened(fewer, self._counter), *results]
 
-        if sum(self._leasts(step)) <= room:
-            return step
         counts = range(1, len(calls))
         fitting = bisect_right(counts, room, key=lambda n: sum(self._leasts(keeping(n))))
         return keeping(max(1, fitting))

@@ -3,7 +3,7 @@
 Steps are arranged, cleared and cut in LangChain's form. Whatever that did to them is mended here.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +14,7 @@ from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.messages.providers.blocks import kind_of
 from langmem_rolling.messages.providers.caching import MOST_MARKS, count_marks, with_newest_marks
 from langmem_rolling.messages.text import content_text, declared_role, listed_calls, role_of
-from langmem_rolling.window.steps import Slot, Step, is_user_step
+from langmem_rolling.window.steps import Slot, Step, altered, request_in
 
 _HALF_A_PAIR = blocks.text_block("[A server tool's step is left out.]")
 _MOVED_IMAGES = "[The images follow.]"
@@ -28,14 +28,14 @@ def in_providers_forms(steps: list[Step], *, has_gaps: bool, as_given: bool) -> 
     LangChain's, which any client takes.
     """
     steps = _without_half_pairs(steps, has_gaps)
-    return [_in_form(step, as_given) if len(step) > 1 else step for step in steps]
+    return [_in_form(step, as_given) for step in steps]
 
 
 def with_few_marks(slots: list[Slot], others: Sequence[Any]) -> list[Slot]:
     """Drop the caller's older cache marks. A place stays free for that of the whole request."""
     most = MOST_MARKS - count_marks(others)
     messages = with_newest_marks([slot.message for slot in slots], most - (most > 1))
-    return list(map(_altered, slots, messages))
+    return list(map(Slot.showing, slots, messages))
 
 
 def without_response_id(slot: Slot) -> Slot:
@@ -44,32 +44,18 @@ def without_response_id(slot: Slot) -> Slot:
     if not (metadata and str(metadata.get("id")).startswith("resp_")):
         return slot
     rest = {key: value for key, value in metadata.items() if key != "id"}
-    return _altered(slot, slot.message.model_copy(update={"response_metadata": rest}))
-
-
-def _altered(slot: Slot, message: BaseMessage) -> Slot:
-    """Another form of a message says no more, so its count stands."""
-    return slot if message is slot.message else slot.showing(message, lambda _: slot.size)
-
-
-def _with_content(message: BaseMessage, content: str | list[Any]) -> BaseMessage:
-    return (
-        message if content == message.content else message.model_copy(update={"content": content})
-    )
+    return slot.showing(altered(slot.message, response_metadata=rest))
 
 
 def _without_half_pairs(steps: list[Step], has_gaps: bool) -> list[Step]:
     """A server tool's call and result may stand in two replies, of which one has gone."""
-    replies = [step[0] for step in steps if step[0].record and step[0].message.type == "ai"]
+    replies = [step[0] for step in steps if step[0].message.type == "ai"]
     shown = _blocks_in([slot.message for slot in replies])
-    called, answered = (
-        set(map(blocks.server_call_id, shown)),
-        set(map(blocks.server_result_id, shown)),
-    )
-    called |= set(map(calls.call_id, (b for b in shown if kind_of(b) == "tool_use")))
+    called = set(map(blocks.server_call_id, shown))
+    called |= {calls.call_id(block) for block in shown if kind_of(block) == "tool_use"}
+    answered = set(map(blocks.server_result_id, shown))
     given = _blocks_in([slot.record.message for slot in replies if slot.record])
     ever_answered = set(map(blocks.server_result_id, given))
-    request = max((at for at, step in enumerate(steps) if is_user_step(step)), default=-1)
 
     def mended(block: Any, is_running: bool) -> Any:
         call, result = blocks.server_call_id(block), blocks.server_result_id(block)
@@ -86,15 +72,18 @@ def _without_half_pairs(steps: list[Step], has_gaps: bool) -> list[Step]:
         extras = block.get("extras")
         return block | {"extras": mended(extras, is_running)} if extras else block
 
-    result = []
-    for at, (first, *rest) in enumerate(steps):
+    result, request = [], request_in(steps)
+    is_running = not request
+    for step in steps:
+        first, *rest = step
         if isinstance(content := first.message.content, list) and first.message.type == "ai":
-            reply = _with_content(first.message, [mended(block, at > request) for block in content])
+            reply = altered(first.message, content=[mended(b, is_running) for b in content])
             has_sources = set(map(blocks.server_result_id, content)) & called - {None}
             is_adrift = has_gaps and not has_sources
-            first = _altered(first, blocks.without_citations(reply) if is_adrift else reply)
+            first = first.showing(blocks.without_citations(reply) if is_adrift else reply)
         result.append([first, *rest])
-        has_gaps = has_gaps or not all(slot.whole for slot in result[-1])
+        has_gaps = has_gaps or not all(slot.whole for slot in step)
+        is_running = is_running or step is request
     return result
 
 
@@ -104,14 +93,16 @@ def _blocks_in(messages: Sequence[BaseMessage]) -> list[Any]:
 
 def _in_form(step: Step, as_given: bool) -> Step:
     reply, *results = step
-    if reply.record is None or not isinstance(reply.message, AIMessage):
+    if not (results and reply.record and isinstance(reply.message, AIMessage)):
         return step
     given = reply.record.message
     kinds = {key: kind_of(block) for key, block in calls.call_blocks(given.content).items()}
     if special := {key: kind for key, kind in kinds.items() if kind in blocks.SPECIAL_CALLS}:
         reply, results = _paired(reply, reply.message, results, special)
-    if as_given and _came_in_anthropics_form(given, kinds, results):
-        reply, results = _as_tool_use(reply, given), list(_as_tool_results(results))
+    roles = {declared_role(slot.record.message) for slot in results if slot.record}
+    has_anthropics_results = roles == {"user"} or not (roles or listed_calls(given))
+    if as_given and set(kinds.values()) == {"tool_use"} and has_anthropics_results:
+        reply, results = _as_tool_use(reply, given), _as_tool_results(results)
     if not calls.takes_images_in_results(given):
         results = _with_images_after(results)
     return [reply, *results]
@@ -140,8 +131,8 @@ def _paired(
             if kind and is_there:
                 content = blocks.unpaired([b for b in content if calls.call_id(b) != key])
             answers.append(_as_function_output(slot))
-    update = {"content": content or "", "tool_calls": list(made.values())}
-    return _as_given_if_same(reply, message.model_copy(update=update)), answers
+    paired = altered(message, content=content or "", tool_calls=list(made.values()))
+    return _as_given_if_same(reply, paired), answers
 
 
 def _as_custom_output(slot: Slot) -> Slot:
@@ -149,7 +140,7 @@ def _as_custom_output(slot: Slot) -> Slot:
     if kind in map(kind_of, blocks.blocks_of(slot.message.content)):
         return slot
     output = {"type": kind, "output": content_text(slot.message, verbatim=True)}
-    return _altered(slot, _with_content(slot.message, [output]))
+    return slot.showing(altered(slot.message, content=[output]))
 
 
 def _in_kind(slot: Slot, kind: str) -> Slot | None:
@@ -157,7 +148,7 @@ def _in_kind(slot: Slot, kind: str) -> Slot | None:
     message = slot.message
     if (block := _given_block(slot)) is not None:
         is_same = kind_of(block) == kind and blocks.result_content(block) == message.content
-        return next(_in_users_role([slot], [block])) if is_same else None
+        return _in_users_role([slot], [block]) if is_same else None
     content = blocks.blocks_of(calls.content_of(message))
     has_screenshot = calls.is_computer_output(message) and "input_image" in map(kind_of, content)
     return slot if has_screenshot or kind in map(kind_of, content) else None
@@ -170,8 +161,7 @@ def _as_function_output(slot: Slot) -> Slot:
     if calls.result_blocks(content):
         content = content_text(message, verbatim=True)
     extras = {key: value for key, value in message.additional_kwargs.items() if key != "type"}
-    update = {"content": content, "additional_kwargs": extras}
-    return _altered(slot, message.model_copy(update=update))
+    return slot.showing(altered(message, content=content, additional_kwargs=extras))
 
 
 def _given_block(slot: Slot) -> Mapping[str, Any] | None:
@@ -183,56 +173,45 @@ def _given_block(slot: Slot) -> Mapping[str, Any] | None:
     return next((block for block in given if calls.answered_id(block) == key), None)
 
 
-def _came_in_anthropics_form(
-    given: BaseMessage, kinds: Mapping[str | None, str], results: Sequence[Slot]
-) -> bool:
-    roles = {declared_role(slot.record.message) for slot in results if slot.record}
-    return set(kinds.values()) == {"tool_use"} and (
-        roles == {"user"} or not (roles or listed_calls(given))
-    )
-
-
 def _as_tool_use(reply: Slot, given: BaseMessage) -> Slot:
     message, there = reply.message, calls.call_blocks(reply.message.content)
-    made = [
-        calls.as_call_block("tool_use", c) for c in listed_calls(message) if c["id"] not in there
-    ]
-    update: dict[str, Any] = {"content": [*blocks.blocks_of(message.content), *filter(None, made)]}
-    update |= {} if listed_calls(given) else {"tool_calls": []}
-    return _as_given_if_same(reply, message.model_copy(update=update))
+    listed = listed_calls(message)
+    made = (calls.as_call_block("tool_use", call) for call in listed if call["id"] not in there)
+    message = altered(message, content=[*blocks.blocks_of(message.content), *filter(None, made)])
+    message = message if listed_calls(given) else altered(message, tool_calls=[])
+    return _as_given_if_same(reply, message)
 
 
-def _as_tool_results(results: Sequence[Slot]) -> Iterator[Slot]:
+def _as_tool_results(results: Sequence[Slot]) -> list[Slot]:
     def block_of(slot: Slot) -> Mapping[str, Any]:
         given, message = _given_block(slot), slot.message
         assert isinstance(message, ToolMessage)
         is_same = given is not None and blocks.result_content(given) == message.content
         return given if given and is_same else calls.as_tool_result(message)
 
-    for _, group in groupby(results, lambda slot: slot.record and slot.record.id):
-        slots = list(group)
-        yield from _in_users_role(slots, list(map(block_of, slots)))
+    groups = [list(group) for _, group in groupby(results, lambda s: s.record and s.record.id)]
+    return [_in_users_role(slots, list(map(block_of, slots))) for slots in groups]
 
 
-def _in_users_role(slots: Sequence[Slot], results: list[Any]) -> Iterator[Slot]:
-    """Yield the results that one message held, as one message again."""
+def _in_users_role(slots: Sequence[Slot], results: list[Any]) -> Slot:
+    """Return the results that one message held, as one message again."""
     record, size = slots[0].record, sum(slot.size for slot in slots)
-    slot = Slot(slots[0].message, size, record, all(slot.whole for slot in slots))
+    whole = all(slot.whole for slot in slots)
     if record is None or role_of(record.message) == "user":
         # The user's words follow in a message of their own, which stands for the original.
-        yield slot._replace(message=as_ours(HumanMessage(results, id=None)))
-    elif len(results) == len(given := calls.result_blocks(record.message.content)) and all(
-        result in given for result in results
-    ):
-        yield slot._replace(message=record.message)
-    else:
-        yield _altered(slot, _with_content(record.message, results))
+        return Slot(as_ours(HumanMessage(results, id=None)), size, record, whole)
+    slot, given = (
+        Slot(record.message, size, record, whole),
+        calls.result_blocks(record.message.content),
+    )
+    is_same = len(results) == len(given) and all(result in given for result in results)
+    return slot if is_same else slot.showing(altered(record.message, content=results))
 
 
 def _as_given_if_same(slot: Slot, message: BaseMessage) -> Slot:
     given = slot.record.message if slot.record else message
     is_same = given.content == message.content and listed_calls(given) == listed_calls(message)
-    return slot._replace(message=given) if is_same else _altered(slot, message)
+    return slot._replace(message=given) if is_same else slot.showing(message)
 
 
 def _with_images_after(results: list[Slot]) -> list[Slot]:
@@ -243,7 +222,7 @@ def _with_images_after(results: list[Slot]) -> list[Slot]:
         if own := [block for block in content if blocks.is_attachment(block)]:
             said = [block for block in content if not blocks.is_attachment(block)]
             said.append(blocks.text_block(_MOVED_IMAGES))
-            slot = _altered(slot, _with_content(slot.message, said))
+            slot = slot.showing(altered(slot.message, content=said))
         images += own
         moved.append(slot)
     if not images:

@@ -6,14 +6,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from langmem_rolling.messages.identity import as_ours, digest_of, is_pinned, standing_for
-from langmem_rolling.messages.providers import blocks
-from langmem_rolling.messages.providers.calls import (
-    IMAGES,
-    as_tool_message,
-    call_id,
-    result_blocks,
-    without_results,
-)
+from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.messages.providers.thinking import without_thinking
 from langmem_rolling.messages.text import (
     content_text,
@@ -54,12 +47,19 @@ class Slot(NamedTuple):
         is_archived = self.record is not None and self.record.id > 0 and addressable
         return f"; the whole is at {self.record.ref}" if self.record and is_archived else ""
 
-    def showing(self, message: BaseMessage, count: Callable[[BaseMessage], int]) -> "Slot":
-        """Return the slot with an altered copy of its message."""
+    def showing(self, message: BaseMessage, counter: Counter | None = None) -> "Slot":
+        """Return the slot with an altered copy of its message. With no counter, its size stands."""
+        if message is self.message:
+            return self
         message = blocks.in_its_version(message)
         if self.record:
             message = standing_for(message, self.record.digest)
-        return self._replace(message=message, size=count(message))
+        size = counter.message(message) if counter else self.size
+        return Slot(message, size, self.record, self.whole)
+
+    def shortened(self, message: BaseMessage, counter: Counter) -> "Slot":
+        """Return the slot with a copy of its message that lacks a part."""
+        return self.showing(message, counter)._replace(whole=False)
 
 
 Step = list[Slot]
@@ -80,6 +80,17 @@ def is_user_step(step: Step) -> bool:
     return record is not None and record.id != ADDED and role_of(record.message) == "user"
 
 
+def request_in(steps: Sequence[Step]) -> Step:
+    """Return the user's newest step, or an empty one."""
+    return next(filter(is_user_step, reversed(steps)), [])
+
+
+def altered(message: BaseMessage, **fields: Any) -> BaseMessage:
+    """Return a message with these fields, which is a copy only if they are new."""
+    is_same = all(vars(message).get(name) == value for name, value in fields.items())
+    return message if is_same else message.model_copy(update=fields)
+
+
 class _Part(NamedTuple):
     """A message in LangChain's form. One in Anthropic's may hold several results, and words."""
 
@@ -90,92 +101,69 @@ class _Part(NamedTuple):
 
 def arrange(records: Sequence[Record], counter: Counter) -> list[Step]:
     """Return steps in LangChain's form: each call has one result, and no system message stands."""
-    if (plain := _plain_steps(records, counter)) is not None:
-        return plain
-    count = counter.message
-    parts = [part for record in records for part in _parts(record)]
-    request = max((at for at, part in enumerate(parts) if part.role == "user"), default=-1)
-    steps: list[Step] = []
-    used_ids: set[str] = set()
-    at = 0
-    while at < len(parts):
-        record, message, role = parts[at]
-        if role != "assistant":
-            said = _as_said(message) if role == "user" else _note(parts[at])
-            steps.append([_slot(record, said, count)])
-            at += 1
+    asks = (at for at in reversed(range(len(records))) if _parts(records[at])[-1].role == "user")
+    request, sizes = next(asks, -1), counter.plain_sizes
+    steps, used_ids = list[Step](), set[str]()
+    # A log may hold each of one reply's parallel calls as a message, and then their results.
+    run: list[_Part] = []
+    for at, record in enumerate(records):
+        message, key = record.message, None
+        fields = message.__dict__
+        if type(fields["content"]) is str and is_bare(message):
+            key = hash((fields["type"], fields["content"]))
+            if key not in sizes and sendable(_as_said(message)) is message:
+                sizes[key] = counter.message(message)
+        # Most messages are mere text that needs no mending, and a window may hold thousands.
+        if not run and (size := sizes.get(key)):
+            # A named tuple's own constructor takes longer than all of the above.
+            steps.append([tuple.__new__(Slot, (message, size, record, True))])
             continue
-        # A log may hold each of one reply's parallel calls as a message, and then their results.
-        replies = _run_of("assistant", parts, at)
-        results = _run_of("tool", parts, at + len(replies))
-        steps += _steps(replies, results, at < request, used_ids, count)
-        at += len(replies) + len(results)
-    return steps
+        for part in _parts(record):
+            if run and part.role != "tool" and not part.role == run[-1].role == "assistant":
+                steps += _steps(run, at <= request, used_ids, counter)
+                run = []
+            if part.role in ("assistant", "tool"):
+                run.append(part)
+            else:
+                said = _as_said(part.message) if part.role == "user" else _note(part)
+                steps.append([_slot(record, said, counter)])
+    return [*steps, *_steps(run, False, used_ids, counter)]
 
 
 def _steps(
-    replies: Sequence[_Part],
-    results: Sequence[_Part],
-    is_earlier_turn: bool,
-    used_ids: set[str],
-    count: Callable[[BaseMessage], int],
+    run: Sequence[_Part], is_earlier_turn: bool, used_ids: set[str], counter: Counter
 ) -> Iterator[Step]:
     """Yield a step for each of some replies that run on, and a note for each result of no call."""
+    replies = [part for part in run if part.role == "assistant"]
     waiting: dict[str | None, list[_Part]] = {}
-    for result in results:
+    for result in run[len(replies) :]:
         waiting.setdefault(getattr(result.message, "tool_call_id", None), []).append(result)
     lost: list[Any] = []
     for number, (record, reply, _) in enumerate(replies, 1):
         # What precedes an earlier turn's thinking has changed as a rule, if only by recall.
         reply = without_thinking(reply) if is_earlier_turn else reply
         if lost and isinstance(reply.content, list):
-            reply = reply.model_copy(update={"content": blocks.unpaired(lost + reply.content)})
+            reply = altered(reply, content=blocks.unpaired(lost + reply.content))
         if number < len(replies) and _is_empty(reply):
             lost += filter(blocks.is_reasoning_item, blocks.blocks_of(reply.content))
         else:
-            yield _step(record, _never_empty(reply, "assistant"), waiting, used_ids, count)
+            yield _step(record, _never_empty(reply, "assistant"), waiting, used_ids, counter)
     strays = [result for found in waiting.values() for result in found]
     for stray in sorted(strays, key=lambda result: result.record.position):
-        yield [_slot(stray.record, _note(stray), count)]
+        yield [_slot(stray.record, _note(stray), counter)]
 
 
-def _plain_steps(records: Sequence[Record], counter: Counter) -> list[Step] | None:
-    """Return a step for each message if all are mere text, which needs no mending."""
-    steps, sizes = [], counter.plain_sizes
-    for record in records:
-        message = record.message
-        fields = message.__dict__
-        if type(fields["content"]) is not str or not is_bare(message):
-            return None
-        if (size := sizes.get(key := hash((fields["type"], fields["content"])))) is None:
-            if _slot(record, _as_said(message), counter.message).message is not message:
-                return None
-            size = sizes[key] = counter.message(message)
-        # This skips a named tuple's own constructor, which takes longer than all of the above.
-        steps.append([tuple.__new__(Slot, (message, size, record, True))])
-    return steps
-
-
-def _parts(record: Record) -> Iterator[_Part]:
+def _parts(record: Record) -> list[_Part]:
     message, role = record.message, declared_role(record.message)
-    if role == "user" and (results := result_blocks(message.content)):
-        yield from (_Part(record, as_tool_message(result), "tool") for result in results)
-        if role_of(message) == "user":
-            words = message.model_copy(update={"content": without_results(message.content)})
-            yield _Part(record, words, role)
-    elif role == "tool" and isinstance(artifact := vars(message).get("artifact"), dict):
-        images = artifact.get(IMAGES)
-        shown = {"content": [*blocks.blocks_of(message.content), *(images or ())], "artifact": None}
-        yield _Part(record, message.model_copy(update=shown) if images else message, role)
-    else:
-        yield _Part(record, message, role)
-
-
-def _run_of(role: str, parts: Sequence[_Part], start: int) -> Sequence[_Part]:
-    stop = start
-    while stop < len(parts) and parts[stop].role == role:
-        stop += 1
-    return parts[start:stop]
+    if role == "user" and (results := calls.result_blocks(message.content)):
+        parts = [_Part(record, calls.as_tool_message(result), "tool") for result in results]
+        words = altered(message, content=calls.without_results(message.content))
+        return [*parts, _Part(record, words, role)] if role_of(message) == "user" else parts
+    artifact = vars(message).get("artifact")
+    if isinstance(artifact, dict) and (images := artifact.get(calls.IMAGES)):
+        content = [*blocks.blocks_of(message.content), *images]
+        message = altered(message, content=content, artifact=None)
+    return [_Part(record, message, role)]
 
 
 def _is_empty(message: BaseMessage) -> bool:
@@ -194,14 +182,13 @@ def _never_empty(message: BaseMessage, role: str) -> BaseMessage:
     if not _is_empty(message):
         return message
     said = message.additional_kwargs.get("refusal") or _NOTHING_SAID[role]
-    return without_thinking(message).model_copy(update={"content": str(said)})
+    return altered(without_thinking(message), content=str(said))
 
 
 def _as_said(message: BaseMessage) -> BaseMessage:
     """Return a message in the user's role, which can't pass for one of our notes."""
-    content = without_forged_notes(message.content)
-    if content != message.content and role_of(message) == "user":
-        return message.model_copy(update={"content": content})
+    if role_of(message) == "user":
+        message = altered(message, content=without_forged_notes(message.content))
     return _never_empty(message, "user")
 
 
@@ -215,56 +202,49 @@ def without_empty_replies(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     ]
 
 
-def with_calls(message: AIMessage, calls: Mapping[int, dict[str, Any]]) -> AIMessage:
-    """Return a reply that makes only these calls, each in place of the one at its index."""
-    old = tool_calls_of(message)
-    changed = {call["id"] for at, call in enumerate(old) if calls.get(at) != call}
+def with_calls(message: AIMessage, made: Sequence[dict[str, Any]], start: int = 0) -> AIMessage:
+    """Return a reply that makes only these calls, in the place of its own from `start` on."""
+    new = dict(enumerate(made, start))
+    changed = {call["id"] for at, call in enumerate(tool_calls_of(message)) if new.get(at) != call}
     malformed = range(len(message.tool_calls), len(listed_calls(message)))
     # Providers rebuild these blocks, and the raw calls, from `tool_calls`.
     content = message.content
-    if isinstance(content, list) and changed:
-        content = [
-            block
-            for block in content
-            if blocks.kind_of(block) not in blocks.CALLS or call_id(block) not in changed
-        ]
-        content = content if len(content) == len(message.content) else blocks.unpaired(content)
+    if isinstance(content, list):
+        stale = [b for b in content if blocks.kind_of(b) in blocks.CALLS]
+        if stale := [block for block in stale if calls.call_id(block) in changed]:
+            content = blocks.unpaired([block for block in content if block not in stale])
     raw = ("tool_calls", "function_call")
     extras = {key: value for key, value in message.additional_kwargs.items() if key not in raw}
-    return message.model_copy(
-        update={
-            "content": content,
-            "additional_kwargs": extras,
-            "tool_calls": [call for at, call in calls.items() if at not in malformed],
-            "invalid_tool_calls": [call for at, call in calls.items() if at in malformed],
-        }
-    )
+    valid = [call for at, call in new.items() if at not in malformed]
+    invalid = [call for at, call in new.items() if at in malformed]
+    update = {"tool_calls": valid, "invalid_tool_calls": invalid, "additional_kwargs": extras}
+    return message.model_copy(update={"content": content, **update})
 
 
 def sendable(message: BaseMessage) -> BaseMessage:
     """Return a message without lone surrogates, on which HTTP clients fail."""
-    content = message.content
-    # Asking a pydantic model for a field that it lacks is slow, and this runs for every message.
-    if isinstance(content, str) and content.isascii() and not vars(message).get("tool_calls"):
-        return message
-    fields = {name: getattr(message, name, None) for name in ("content", "tool_calls")}
-    changed = {name: new for name, old in fields.items() if (new := _encodable(old)) != old}
-    return message.model_copy(update=changed) if changed else message
+    return altered(message, **changed_texts(message, lambda text, _: encodable(text)))
 
 
-def _encodable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_encodable(key): _encodable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_encodable(item) for item in value]
-    return encodable(value) if isinstance(value, str) else value
+def changed_texts(message: BaseMessage, change: Callable[[str, str], str]) -> dict[str, Any]:
+    """Return a message's content and calls with each text changed, given that and its key."""
+
+    def changed(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {changed(name): changed(item, str(name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [changed(item, key) for item in value]
+        return change(value, key) if isinstance(value, str) else value
+
+    fields = vars(message)
+    return {name: changed(fields[name]) for name in ("content", "tool_calls") if fields.get(name)}
 
 
-def _slot(record: Record, message: BaseMessage, count: Callable[[BaseMessage], int]) -> Slot:
+def _slot(record: Record, message: BaseMessage, counter: Counter) -> Slot:
     message = sendable(message)
     if message is not record.message:
         message = standing_for(blocks.in_its_version(message), record.digest)
-    return Slot(message, count(message), record)
+    return Slot(message, counter.message(message), record)
 
 
 def _note(part: _Part) -> BaseMessage:
@@ -273,7 +253,7 @@ def _note(part: _Part) -> BaseMessage:
     text = fence("note", f"{label}:\n{content_text(part.message)}")
     note = HumanMessage(text, id=part.message.id)
     # Only one message may stand for the original, or a window that is handed back would add to it.
-    return as_ours(note) if len(list(_parts(part.record))) > 1 else note
+    return as_ours(note) if len(_parts(part.record)) > 1 else note
 
 
 def _step(
@@ -281,27 +261,23 @@ def _step(
     reply: BaseMessage,
     waiting: Mapping[str | None, list[_Part]],
     used_ids: set[str],
-    count: Callable[[BaseMessage], int],
+    counter: Counter,
 ) -> Step:
     """Return a reply with a result for each of its calls, taken from those that are waiting."""
-    old = tool_calls_of(reply)
-    calls = [{**call, "id": _unique(call["id"], used_ids)} for call in old]
-    answers = []
-    for was, call in zip(old, calls, strict=True):
-        if found := waiting.get(was["id"]):
+    made, answers = [], []
+    for call in tool_calls_of(reply):
+        key = _unique(call["id"], used_ids)
+        made.append({**call, "id": key})
+        if found := waiting.get(call["id"]):
             result, answer, _ = found.pop(0)
-            if call["id"] != was["id"]:
-                answer = answer.model_copy(update={"tool_call_id": call["id"]})
-            answers.append(_slot(result, answer, count))
+            answers.append(_slot(result, altered(answer, tool_call_id=key), counter))
         else:
-            answer = as_ours(
-                ToolMessage(_NO_RESULT, tool_call_id=call["id"], status="error", id=None)
-            )
-            answers.append(Slot(answer, count(answer), None))
-    if calls and calls != listed_calls(reply) and isinstance(reply, AIMessage):
-        reply = with_calls(reply, dict(enumerate(calls)))
+            answer = as_ours(ToolMessage(_NO_RESULT, tool_call_id=key, status="error", id=None))
+            answers.append(Slot(answer, counter.message(answer), None))
+    if made and made != listed_calls(reply) and isinstance(reply, AIMessage):
+        reply = with_calls(reply, made)
     answers.sort(key=lambda slot: slot.record.position if slot.record else float("inf"))
-    return [_slot(record, reply, count), *answers]
+    return [_slot(record, reply, counter), *answers]
 
 
 def _unique(call_id: str | None, used: set[str]) -> str:

@@ -35,43 +35,34 @@ def with_valid_thinking(window: Window, served: Served) -> Window:
     """Return the window without the thinking that its provider would refuse."""
     if not any(thinking_of(slot.message) for slot in window.slots[window.request :]):
         return window
-    prefix, kept = _Prefix(window), list[int]()
+    prefix, kept, contents = _Prefix(window), list[int](), window.draft.contents
     # The window may lack the message that a reply followed.
-    follows = {reply.id: last for last, reply in pairwise(window.draft.contents.kept)}
+    follows = {reply.id: last for last, reply in pairwise(contents.kept)}
     # A reply of unknown origin is taken to have been written after the thread just as it stands.
-    is_verbatim = (
-        not (window.notes.text or window.draft.lead)
-        and not window.draft.contents.thread.scope_epoch
-    )
-    position = len(window.draft.contents.prompt)
+    is_verbatim = not (window.notes.text or window.draft.lead or contents.thread.scope_epoch)
     for at, slot in enumerate(window.slots):
         if thinking_of(slot.message):
             written_after = slot.message.response_metadata.get(_WRITTEN_AFTER)
             if not written_after and slot.record and slot.record.id in follows:
                 written_after = served.get(_key(follows[slot.record.id]))
-            earlier = [window.slots[index] for index in kept]
-            if not _opens_as_written(slot):
-                is_verbatim = False
-            elif written_after == prefix.fingerprint(earlier) or (
-                is_verbatim and not written_after
-            ):
+            earlier, is_intact = [window.slots[index] for index in kept], _opens_as_written(slot)
+            fits = written_after == prefix.fingerprint(earlier) if written_after else is_verbatim
+            if is_intact and fits:
                 kept.append(at)
-            elif written_after == prefix.fingerprint([]):
+            elif is_intact and written_after == prefix.fingerprint([]):
                 kept = [at]
             else:
                 is_verbatim = False
         prefix.add(slot)
-        is_verbatim = is_verbatim and _is_as_given(slot, position + at)
+        is_verbatim = is_verbatim and _is_as_given(slot, len(contents.prompt) + at)
     return keeping(window, kept)
 
 
-def keeping(window: Window, kept: Sequence[int] = ()) -> Window:
+def keeping(window: Window, kept: Sequence[int]) -> Window:
     """Return the window with thinking only in the slots at these indexes."""
-    count, staying = window.draft.frame.counter.message, set(kept)
+    counter, staying = window.draft.frame.counter, set(kept)
     slots = [
-        slot.showing(without_thinking(slot.message), count)
-        if at not in staying and thinking_of(slot.message)
-        else slot
+        slot if at in staying else slot.showing(without_thinking(slot.message), counter)
         for at, slot in enumerate(window.slots)
     ]
     return replace(window, slots=slots)
@@ -139,9 +130,9 @@ class _Prefix:
 
     def __init__(self, window: Window) -> None:
         draft, self._hash = window.draft, xxh3_64()
-        self._add([draft.budget.schemas, list(map(_described, draft.frame.schemas))])
-        for message in window.opening:
-            self._add(_said(message))
+        tools = [draft.budget.schemas, list(map(_described, draft.frame.schemas))]
+        for part in (tools, *map(_said, window.opening)):
+            self._hash.update(_encoded(part))
 
     def add(self, slot: Slot) -> None:
         message = slot.message
@@ -150,7 +141,7 @@ class _Prefix:
         if slot.record and is_given and message.type != "ai":
             self._hash.update(slot.record.digest.to_bytes(8, signed=True))
         else:
-            self._add(_said(without_thinking(message)))
+            self._hash.update(_encoded(_said(without_thinking(message))))
 
     def fingerprint(self, thinking: Sequence[Slot]) -> str:
         """Return the hash so far, with that of the thinking that is sent among those messages."""
@@ -158,9 +149,6 @@ class _Prefix:
         for slot in thinking:
             whole.update(_encoded(thinking_of(slot.message)))
         return whole.hexdigest()
-
-    def _add(self, value: object) -> None:
-        self._hash.update(_encoded(value))
 
 
 def _encoded(value: object) -> bytes:

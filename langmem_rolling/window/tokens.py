@@ -44,35 +44,18 @@ class Counter:
     def __init__(
         self,
         count: Callable[[str], int],
-        *,
-        chosen: bool = False,
         images: media.ImagePrices = _ANY_MODELS_PRICES,
-        encoding: str | None = None,
+        for_model: Callable[[object], "Counter"] | None = None,
     ) -> None:
-        self._count = count
-        self._chosen, self._encoding = chosen, encoding
-        self._images = images
+        self._count, self._images = count, images
+        self.for_model = for_model or (lambda _: self)
+        """Gives the counter for a chat model's windows. A tokenizer that the user chose stays."""
         # Keyed by length and hash, so that no erased text lives on in here. It is read for every
         # message of every window, which is why it has no lock and no order.
         self._texts: dict[tuple[int, int], int] = {}
-        self.plain_sizes: dict[int, int] = {}
+        self.plain_sizes: dict[int | None, int] = {}
         """The size of each message that is sent just as it is, by the hash of its role and text."""
         self._schemas: Cache[object, tuple[weakref.ref[Any], int]] = Cache(_REMEMBERED_SCHEMAS)
-        self._variant = cache(self._make_variant)
-
-    def for_model(self, model: object) -> "Counter":
-        """Return the counter for a chat model's windows. A tokenizer that the user chose stays."""
-        encoding = self._encoding if self._chosen else vocabulary.name_for(model)
-        return self._variant(encoding, media.image_prices(unwrapped(model)))
-
-    def _make_variant(self, encoding: str | None, images: media.ImagePrices) -> "Counter":
-        if encoding != self._encoding:
-            return Counter(_lazy_count(encoding), images=images, encoding=encoding)
-        if images == self._images:
-            return self
-        variant = Counter(self._count, chosen=self._chosen, images=images, encoding=encoding)
-        variant._texts = self._texts
-        return variant
 
     def text(self, text: str) -> int:
         """Count a text."""
@@ -95,9 +78,7 @@ class Counter:
         """Count a message with its framing, name, tool calls, media and reasoning."""
         content = message.content
         if type(content) is str and is_bare(message):
-            return _MESSAGE_FRAMING + (
-                self._texts.get((len(content), hash(content))) or self.text(content)
-            )
+            return self.said(content)
         calls, content = tool_calls_of(message), content_of(message)
         tokens = _MESSAGE_FRAMING + self._content(content, has_calls=bool(calls))
         if message.name:
@@ -166,8 +147,11 @@ class Counter:
         kind, fields = blocks.kind_of(block), blocks.unwrapped(block)
         if kind in blocks.CALLS and has_calls:
             return 0
+        sealed: list[Any] = []
         if kind in blocks.REASONING:
-            return self._reasoning(fields)
+            # The text may be only a summary of what is sealed, so the larger of the two counts.
+            said = readable({key: item for key, item in fields.items() if key != "type"}, sealed)
+            return max(self._value(said), sum(map(self._sealed, sealed)))
         if (text := blocks.document_text(fields)) is not None:
             return self.text(text)
         if kind in blocks.MEDIA:
@@ -175,14 +159,7 @@ class Counter:
         if kind in blocks.RESULTS:
             framing = _MESSAGE_FRAMING + self._value(answered_id(fields))
             return framing + self._content(blocks.result_content(fields))
-        sealed: list[Any] = []
         return self._value(readable(fields, sealed)) + sum(map(self._sealed, sealed))
-
-    def _reasoning(self, block: Mapping[str, Any]) -> int:
-        """The text may be only a summary of what is sealed, so the larger of the two counts."""
-        sealed: list[Any] = []
-        said = readable({key: item for key, item in block.items() if key != "type"}, sealed)
-        return max(self._value(said), sum(map(self._sealed, sealed)))
 
     def _sealed(self, part: Mapping[str, Any] | str | bytes) -> int:
         """Providers bill for what is sealed or encoded, not for the characters that carry it."""
@@ -213,20 +190,27 @@ def make_counter(tokenizer: str | Callable[[str], int] | None, model: object = N
 
     No vocabulary is loaded or fetched before the first count.
     """
-    images = media.image_prices(unwrapped(model))
-    if tokenizer is None:
-        encoding = vocabulary.name_for(model)
-        return Counter(_lazy_count(encoding), images=images, encoding=encoding)
+    chosen: Callable[[str], int] | None = None
     if callable(tokenizer):
-        count = partial(_checked_count, tokenizer)
-        count("A first text, to check the tokenizer.")
-        return Counter(count, chosen=True, images=images)
-    if not isinstance(tokenizer, str) or tokenizer not in vocabulary.names():
+        chosen = partial(_checked_count, tokenizer)
+        chosen("A first text, to check the tokenizer.")
+    elif isinstance(tokenizer, str) and tokenizer in vocabulary.names():
+        chosen = _lazy_count(tokenizer)
+    elif tokenizer is not None:
         raise InvalidInputError(
             "tokenizer must be None, a function from a text to its number of tokens, or one of "
             f"tiktoken's encodings ({', '.join(vocabulary.names())}), not {tokenizer!r}."
         )
-    return Counter(_lazy_count(tokenizer), chosen=True, images=images)
+
+    @cache
+    def counter(encoding: str | None, images: media.ImagePrices) -> Counter:
+        return Counter(chosen or _lazy_count(encoding), images, for_model)
+
+    def for_model(model: object) -> Counter:
+        encoding = None if chosen else vocabulary.name_for(model)
+        return counter(encoding, media.image_prices(unwrapped(model)))
+
+    return for_model(model)
 
 
 def _lazy_count(name: str | None) -> Callable[[str], int]:
