@@ -5,6 +5,7 @@ compaction and kept to a fixed size, so the work follows the window and not the 
 """
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -30,18 +31,15 @@ _TAKEN_AS_ARGUMENT = 2.0
 """For a value under a key that calls take, or in a list of which a call has taken another."""
 _ASKED_FOR = 3.0
 """For an identifier whose key the request names, as "give me the ticket id" does `ticket_id`."""
-_SHOWN_ELSEWHERE = 0.3
-_CALL = 0.6
+_CALL, _BARE_CALL = 0.6, 0.18
 _MINOR = 0.4
 """Details that are worth less than this may fill only half of the notes."""
 _AGE_SCALE, _CROWD = 16, 16
 _REPEATS = 8
 """Worth is halved by this many later calls of a tool that hold the same key."""
 
-_MOST_VALUES, _MOST_CALLS, _MOST_MENTIONS = 900, 100, 3
-_MOST_SOURCES = 120
+_MOST_VALUES, _MOST_SOURCES = 900, 200
 _MOST_MISSES = 40
-_IN_HEADING = 2
 _RUN = re.compile(r"[A-Za-z0-9]+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
@@ -71,7 +69,7 @@ class Source(NamedTuple):
         """The tool with the arguments that tell this call from others."""
         arguments = sorted(self.arguments or (), key=lambda v: (not v.identifies, not v.key))
         named = arguments[:1] if any(v.identifies for v in arguments) else arguments[:3]
-        named += [v for v in arguments[1:_IN_HEADING] if v.identifies and len(v.text) < 40]
+        named += [v for v in arguments[1:2] if v.identifies and len(v.text) < 40]
         if self.opening:
             return f"{self.name}({' '.join([self.opening, *(v.labelled for v in named)])})"
         return f"{self.name}({', '.join(value.labelled for value in named)})"
@@ -111,28 +109,16 @@ def _opening(arguments: object) -> str:
 
 def dump(sources: Sequence[Source]) -> str:
     """Return the sources as text, without the values that are worth least."""
-    mentions: Counter[str] = Counter()
-    kept: set[tuple[int, Value]] = set()
-    holders: set[int] = set()
-    for mention in sorted(_mentions(sources), key=lambda m: (-m.worth, -m.source.position)):
-        if len(holders) == _MOST_SOURCES and mention.source.row not in holders:
-            continue
-        mentions[mention.value.text] += 1
-        if mentions[mention.value.text] <= _MOST_MENTIONS or not mention.value.identifies:
-            kept.add((mention.source.row, mention.value))
-            holders.add(mention.source.row)
-        if len(kept) == _MOST_VALUES:
-            break
-    calls = [source.row for source in sources if source.arguments is not None][-_MOST_CALLS:]
+    kept: dict[int, set[Value]] = {}
+    for _, source, value, _ in sorted(_mentions(sources), key=lambda m: -m.worth)[:_MOST_VALUES]:
+        if source.row in kept or len(kept) < _MOST_SOURCES:
+            kept.setdefault(source.row, set()).add(value)
     rows = []
     for source in sources:
-        values = [value for value in source.values if (source.row, value) in kept]
-        used = [value for value in source.arguments or () if (source.row, value) in kept]
-        if values or used or source.row in calls:
-            call = source.call
-            arguments = source.arguments and [
-                value for value in source.arguments if value in used or value.labelled in call
-            ]
+        if best := kept.get(source.row):
+            call, given = source.call, source.arguments
+            arguments = given and [v for v in given if v in best or v.labelled in call]
+            values = [value for value in source.values if value in best]
             rows.append(source._replace(values=values, arguments=arguments))
     return json.dumps(rows, separators=(",", ":"))
 
@@ -160,21 +146,18 @@ def write(
     `visible` is the window's text with its summaries, so what a summary dropped is noted, and what
     it kept is not. `in_window` has the row ids of the messages that still have their place there.
     """
-    page = _Page(visible, count, addressable)
-    named = _words(request)
-    wanted = [
-        m._replace(worth=m.worth * _ASKED_FOR) if _is_asked_for(m, named) else m
-        for m in _wanted_values(sources, page)
-    ]
-    wanted += _wanted_calls(sources, in_window)
-    wanted.sort(key=lambda m: -m.worth / (len(m.value.text) + len(m.value.key[-24:]) + 16) ** 0.5)
+    page, named = _Page(visible, count, addressable), _words(request)
+
+    def worth_for_its_length(mention: _Mention) -> float:
+        worth = mention.worth * (_ASKED_FOR if _is_asked_for(mention, named) else 1)
+        return worth / math.sqrt(len(mention.value.text) + len(mention.value.key[-24:]) + 16)
+
+    wanted = [m for m in _without_repeats(sources) if page.lacks(m, in_window)]
     chosen: list[_Mention] = []
     room, misses = tokens, 0
-    for mention in wanted:
-        if page.is_repeat(mention):
-            continue
-        is_detail = not (mention.value.identifies or mention.value is _NO_VALUE)
-        if is_detail and mention.worth < _MINOR and room < tokens / 2:
+    for mention in sorted(wanted, key=worth_for_its_length, reverse=True):
+        is_detail = not (mention.value.identifies or mention.value is _THE_CALL)
+        if page.is_repeat(mention) or (is_detail and mention.worth < _MINOR and room < tokens / 2):
             continue
         if (cost := page.cost(mention)) <= room:
             page.note(mention)
@@ -191,66 +174,73 @@ class _Mention(NamedTuple):
     worth: float
     source: Source
     value: Value
-    is_argument: bool = False
+    is_argument: bool
 
 
-_NO_VALUE = Value("", "word")
+_THE_CALL = Value("", "word", "()")
 """Stands for a call that is noted for having been made."""
 
 
-def _fadings(sources: Sequence[Source]) -> Iterator[tuple[Source, dict[str | None, float]]]:
-    """Yield each source with the share of worth that is left to each key, and under None, to it.
+def _mentions(sources: Sequence[Source]) -> Iterator[_Mention]:
+    """Yield every value and call with its worth, newest first.
 
     Worth fades with age, and faster with repetition. Otherwise the fiftieth call of one tool would
     push out the id of the ticket for which all fifty are made.
     """
-    later = Counter((source.name, key) for source in sources for key in _keys(source))
-    for source in sources:
-        by_age = (1 + (sources[-1].position - source.position) / _AGE_SCALE) ** -0.5
-        shares = {}
-        for key in _keys(source):
-            later[source.name, key] -= 1
-            repeats = 0 if source.arguments is None else later[source.name, key]
-            shares[key] = by_age / (1 + (repeats / _REPEATS) ** 2)
-        yield source, shares
-
-
-def _keys(source: Source) -> set[str | None]:
-    return {None, *(value.key for value in (*source.values, *(source.arguments or ())))}
-
-
-def _mentions(sources: Sequence[Source]) -> list[_Mention]:
-    """Return every value with its worth. An identifier's mentions add up, with falling returns."""
     taken = {_singular(value.key) for s in sources for value in s.arguments or ()} - {""}
-    last_used = {v.text: s.position for s in sources for v in s.arguments or () if v.identifies}
-    mentions = []
-    for source, fading in _fadings(sources):
-        weight = _SPEAKERS[source.name] if source.arguments is None else _RESULT
-        lists = {
-            (v.key, v.kind) for v in source.values if last_used.get(v.text, 0) > source.position
-        }
-        for values, base in ((source.values, weight), (source.arguments or [], _ARGUMENT)):
-            is_argument = values is source.arguments
-            for at, value in enumerate(values):
-                # A result's first values count most. An agent uses all that it wrote itself.
-                crowd = 1 if is_argument else (1 + at / _CROWD) ** 0.5
-                worth = base * fading[value.key] * _KINDS[value.kind] / crowd
-                if not is_argument and (
-                    _singular(value.key) in taken or (value.key, value.kind) in lists
-                ):
-                    worth *= _TAKEN_AS_ARGUMENT
-                mentions.append(_Mention(worth, source, value, is_argument))
-    totals: dict[str, float] = {}
-    seen: Counter[str] = Counter()
-    for worth, _, value, _ in sorted(mentions, key=lambda mention: -mention.worth):
-        if value.identifies:
-            seen[value.text] += 1
-            totals[value.text] = totals.get(value.text, 0) + worth / seen[value.text] ** 2
-    return [m._replace(worth=totals[m.value.text]) if m.value.identifies else m for m in mentions]
+    later, used = Counter[tuple[str, str]](), set[str]()
+    for source in reversed(sources):
+        is_call = source.arguments is not None
+        weight = _RESULT if is_call else _SPEAKERS[source.name]
+        # A result's first values count most. An agent uses all that it wrote itself.
+        found = [
+            (weight * _KINDS[value.kind] / math.sqrt(1 + at / _CROWD), value, False)
+            for at, value in enumerate(source.values)
+        ]
+        found += [(_ARGUMENT * _KINDS[value.kind], value, True) for value in source.arguments or ()]
+        found += [(_CALL if source.arguments else _BARE_CALL, _THE_CALL, False)] if is_call else []
+        age = math.sqrt(1 + (sources[-1].position - source.position) / _AGE_SCALE)
+        lists = {(value.key, value.kind) for value in source.values if value.text in used}
+        for worth, value, is_argument in reversed(found):
+            is_taken = _singular(value.key) in taken or (value.key, value.kind) in lists
+            worth *= _TAKEN_AS_ARGUMENT if is_taken and not is_argument else 1
+            repeats = 1 + (later[source.name, value.key] / _REPEATS) ** 2
+            yield _Mention(worth / age / repeats, source, value, is_argument)
+        if is_call:
+            later.update({(source.name, value.key) for _, value, _ in found})
+            used.update(value.text for value in source.arguments or () if value.identifies)
 
 
 def _singular(key: str) -> str:
     return key.rpartition(".")[2].removesuffix("s")
+
+
+def _without_repeats(sources: Sequence[Source]) -> Iterable[_Mention]:
+    """Return each identifier once, where it is best explained, and each field's latest value."""
+    best: dict[object, _Mention] = {}
+    latest: dict[object, int] = {}
+    calls = {source.row: source.call for source in sources}
+    for mention in _mentions(sources):
+        source, value = mention.source, mention.value
+        if value.identifies and (other := best.get(value.text)):
+            # Its mentions add up, with falling returns.
+            lesser, greater = sorted([other.worth, mention.worth])
+            clearer = max(other, mention, key=_clarity)
+            best[value.text] = clearer._replace(worth=greater + lesser / 4)
+        elif value.identifies:
+            best[value.text] = mention
+        elif source.arguments is None:
+            best.setdefault((source.name, value.text, value.key), mention)
+        else:
+            field = value.of or calls[source.row], value.key, mention.is_argument
+            if latest.setdefault(field, source.row) == source.row:
+                best.setdefault((field, value.text), mention)
+    return best.values()
+
+
+def _clarity(mention: _Mention) -> tuple[bool, bool, bool]:
+    is_call = mention.source.arguments is not None
+    return is_call and bool(mention.value.key), mention.source.name == "user", is_call
 
 
 def _words(text: str) -> set[str]:
@@ -264,44 +254,6 @@ def _is_asked_for(mention: _Mention, named: set[str]) -> bool:
     return len(words) > 1 and words <= named
 
 
-def _wanted_values(sources: Sequence[Source], page: "_Page") -> Iterator[_Mention]:
-    """Yield each identifier once, where it is best explained, and each field's latest value."""
-    best: dict[object, _Mention] = {}
-    latest: dict[object, int] = {}
-    calls = {source.row: source.call for source in sources}
-    for mention in reversed(_mentions(sources)):
-        source, value = mention.source, mention.value
-        if value.identifies:
-            if value.text not in best or _clarity(mention) > _clarity(best[value.text]):
-                best[value.text] = mention
-        elif source.arguments is None:
-            best.setdefault((source.name, value.text, value.key), mention)
-        else:
-            field = value.of or calls[source.row], value.key, mention.is_argument
-            if latest.setdefault(field, source.row) == source.row:
-                best.setdefault((field, value.text), mention)
-    for mention in best.values():
-        value = mention.value
-        if not page.shows(value.text):
-            yield mention
-        elif not (value.identifies or mention.source.arguments is None or page.shows(value.key)):
-            # The same number in another record says nothing of this one.
-            yield mention._replace(worth=mention.worth * _SHOWN_ELSEWHERE)
-
-
-def _clarity(mention: _Mention) -> tuple[bool, bool, bool]:
-    is_call = mention.source.arguments is not None
-    return is_call and bool(mention.value.key), mention.source.name == "user", is_call
-
-
-def _wanted_calls(sources: Sequence[Source], in_window: Collection[int]) -> Iterator[_Mention]:
-    latest = {s.call: (s, fading) for s, fading in _fadings(sources) if s.arguments is not None}
-    for source, fading in latest.values():
-        if source.row not in in_window:
-            worth = _CALL * fading[None] * (1 if source.arguments else _SHOWN_ELSEWHERE)
-            yield _Mention(worth, source, _NO_VALUE)
-
-
 class _Page:
     """The notes as they are filled: what they hold so far, and what one more value would cost."""
 
@@ -313,7 +265,16 @@ class _Page:
         self._noted: set[str] = set()
         self._calls: set[str] = set()
 
-    def shows(self, text: str) -> bool:
+    def lacks(self, mention: _Mention, in_window: Collection[int]) -> bool:
+        """Tell whether the window doesn't show this call or value."""
+        source, value = mention.source, mention.value
+        if value is _THE_CALL:
+            return source.row not in in_window
+        # The same number under another key says nothing of this one.
+        needs_key = not (value.identifies or source.arguments is None)
+        return not self._shows(value.text) or (needs_key and not self._shows(value.key))
+
+    def _shows(self, text: str) -> bool:
         """Tell whether the window has this text, and not as a part of a longer name or number."""
         if not self._runs.issuperset(_RUN.findall(text)):
             return False
@@ -326,7 +287,7 @@ class _Page:
 
     def is_repeat(self, mention: _Mention) -> bool:
         source, value = mention.source, mention.value
-        if value is _NO_VALUE:
+        if value is _THE_CALL:
             return source.call in self._calls
         return value.text in self._noted and (value.identifies or source.name != "user")
 
@@ -352,7 +313,7 @@ class _Page:
 
     def _needs(self, mention: _Mention) -> set[str]:
         value, heading = mention.value, self._heading(mention.source)
-        if value is _NO_VALUE or value.labelled in heading:
+        if value is _THE_CALL or value.labelled in heading:
             return {heading}
         of = "" if value.of in heading else value.of
         if value.of == value.labelled:
