@@ -80,19 +80,21 @@ def insert(session: Session, thread: Thread, summary: Summary) -> Summary:
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
         [
             *(thread.scope, thread.id, summary.start, summary.stop, summary.last_message),
-            *(summary.level, pack_time(summary.created_at), *_changing(summary)),
+            *(summary.level, pack_time(summary.created_at), int(summary.extractive)),
+            *(summary.attempts, int(summary.shown), summary.tokens_before, summary.tokens_after),
+            summary.text and pack_text(summary.text),
         ],
     )
     return replace(summary, id=key)
 
 
 def update(session: Session, thread: Thread, summary: Summary) -> None:
+    """Store a summary's new text, with when and how it was written."""
+    text, at = summary.text and pack_text(summary.text), pack_time(summary.created_at)
     session.execute(
-        """UPDATE memory_summaries
-           SET extractive = ?, attempts = ?, shown = ?, tokens_before = ?, tokens_after = ?,
-               text = ?, created_at = ?
+        """UPDATE memory_summaries SET text = ?, created_at = ?, extractive = ?, attempts = ?
            WHERE scope = ? AND id = ?""",
-        [*_changing(summary), pack_time(summary.created_at), thread.scope, summary.id],
+        [text, at, int(summary.extractive), summary.attempts, thread.scope, summary.id],
     )
 
 
@@ -118,12 +120,6 @@ def delete(session: Session, thread: Thread, ids: Iterable[int]) -> None:
     session.execute(
         f"DELETE FROM memory_summaries WHERE scope = ? AND {chosen}", [thread.scope, keys]
     )
-
-
-def _changing(summary: Summary) -> list[object]:
-    flags = [int(summary.extractive), summary.attempts, int(summary.shown)]
-    text = summary.text and pack_text(summary.text)
-    return [*flags, summary.tokens_before, summary.tokens_after, text]
 
 
 def _select(

@@ -29,7 +29,7 @@ _ATTEMPTS = 3
 def compact(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
     """Make room in a window. While it still fits, its summary may be written in the background."""
     if opened.draft.lacks_notes and not opened.draft.lacks_summary:
-        opened = working_notes.rewrite(opened, flush=False)
+        opened = working_notes.rewrite(opened)
     with opened.database.read() as session:
         recent = recent_limit(session, opened.thread, core.settings)
     # A larger model may also read this thread, and is to lose nothing to this one.
@@ -42,7 +42,7 @@ def compact(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]:
     if opened.draft.in_background and _needs_summary(opened.draft):
         if opened.draft.tokens <= limit:
             if opened.draft.lacks_notes:
-                opened = working_notes.rewrite(opened, flush=False)
+                opened = working_notes.rewrite(opened)
             core.background.start(job, lambda: _compact_alone(core, turn, reread(opened)))
             return opened
         if (yield from core.background.join(job)):
@@ -84,7 +84,7 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
     plan = _planned(draft)
     if plan == boundary.current(draft) and not draft.lacks_summary:
         is_due = draft.lacks_notes or working_notes.would_add(draft)
-        return working_notes.rewrite(opened, flush=False) if is_due else opened
+        return working_notes.rewrite(opened) if is_due else opened
     _announce(core, turn, phase="start", tokens_before=before)
     summarises, stored, model_is_up = _needs_summary(draft), False, False
     for _ in range(_ATTEMPTS if summarises else 0):
@@ -100,7 +100,7 @@ def _compact_now(core: Core, turn: Turn, opened: OpenWindow) -> Flow[OpenWindow]
             plan = _planned(opened.draft)
         if not (opened.draft.lacks_summary or (not stored and _needs_summary(opened.draft))):
             break
-    opened = working_notes.rewrite(opened, plan.cleared, flush=False)
+    opened = working_notes.rewrite(opened, plan.cleared)
     thread, after = opened.thread, opened.draft.tokens
     known = {summary.id for summary in draft.contents.summaries}
     if stored and (new := [s for s in opened.draft.contents.summaries if s.id not in known]):

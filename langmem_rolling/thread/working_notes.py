@@ -23,7 +23,7 @@ _MOST_MESSAGES = 1_000
 _FRAMING = 25
 
 
-def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWindow:
+def rewrite(opened: OpenWindow, cleared: int = 0) -> OpenWindow:
     """Clear the results before a position, and note what the window then lacks."""
     draft, thread = opened.draft, opened.thread
     with opened.database.read() as session:
@@ -49,7 +49,7 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
     # Sources that an earlier release stored may hold secrets.
     notes = notes._replace(text=without_secrets(_written(draft, notes, sources)))
     packed = working_notes.dump(sources)
-    with opened.database.write(flush=flush) as session:
+    with opened.database.write(flush=False) as session:
         current = threads.locked(session, thread)
         is_same = (current.epoch, current.scope) == (thread.epoch, thread.scope)
         if is_same and stored.get(session, current) == old:
@@ -102,14 +102,13 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
 def _kept_results(session: Session, draft: Draft, old: stored.WorkingNotes) -> tuple[int, ...]:
     """Return the position of the latest result of each of `keep_tools`, wherever it is."""
     thread, latest = draft.contents.thread, dict(draft.kept_results)
-    stop = summaries.covered(draft.contents.summaries)
+    stop, counter = summaries.covered(draft.contents.summaries), draft.frame.counter
     for tool in draft.frame.settings.keep_tools:
         if isinstance(tool, str) and latest.get(tool, -1) < stop:
             for at in stored.possible_results(session, thread, tool, old.covered, stop):
-                for result in messages.branch(session, thread, at, at + 1):
-                    step = arrange(step_around(session, thread, result), draft.frame.counter)
-                    if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
-                        latest[tool] = at
-                if latest.get(tool) == at:
+                found = messages.branch(session, thread, at, at + 1)
+                step = arrange(found and step_around(session, thread, found[0]), counter)
+                if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
+                    latest[tool] = at
                     break
     return tuple(sorted(latest.values()))

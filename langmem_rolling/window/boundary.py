@@ -32,23 +32,20 @@ def current(draft: Draft) -> Boundaries:
 
 def after_compaction(draft: Draft) -> Boundaries:
     """Return the boundaries for a window that is over. The same ones mean that it is put off."""
-    now, keep_last = current(draft), draft.frame.settings.keep_last
+    now, frame = current(draft), draft.frame
     recent = [step for step in draft.steps if position_of(step) >= now.summarised]
     excess = draft.tokens - draft.budget.limit
     if not recent:
         return now
-    start = _last_steps(recent, keep_last, draft.keep_tokens)
-    if not (draft.frame.clears and any(len(step) > 1 for step in recent)):
+    start = _last_steps(draft, recent)
+    if not (frame.clears and any(len(step) > 1 for step in recent)):
         return now._replace(summarised=_summarised(draft, recent, start, excess) or now.summarised)
 
-    frame, used = draft.frame, draft.free_room + excess
-    room = draft.free_room * draft.share_in_use
+    used, room = draft.free_room + excess, draft.free_room * draft.share_in_use
     room = min(room, used / COMPRESS_AT) if frame.is_forced else room
     whole = [step for step in draft.whole_steps if position_of(step) >= now.summarised]
-    kept = draft.kept_results.values()
-    small = clear_before(
-        whole, draft.contents.thread.length, kept, frame.counter, frame.addressable
-    )
+    kept, end = draft.kept_results.values(), draft.contents.thread.length
+    small = clear_before(whole, end, kept, frame.counter, frame.addressable)
     gains = [size_of([old]) - size_of([new]) for old, new in zip(recent, small, strict=True)]
     # What is cleared comes back in part, as working notes.
     noted = frame.counter.text(draft.notes.working)
@@ -80,9 +77,14 @@ def after_compaction(draft: Draft) -> Boundaries:
     return now._replace(cleared=cleared) if is_worthwhile else now
 
 
-def _last_steps(steps: Sequence[Step], messages: int, tokens: int) -> int:
-    """Return where the last so many messages begin, or more steps if `tokens` hold them."""
-    start = len(steps)
+def _last_steps(draft: Draft, steps: Sequence[Step]) -> int:
+    """Return where the steps begin that `keep_last` and `keep_tokens` leave word for word."""
+    frame, room, settings = draft.frame, draft.free_room, draft.frame.settings
+    if (tokens := settings.keep_tokens) is None:
+        tokens = min((draft.tokens if frame.is_forced else frame.limit) // 10, room // 4)
+    # A compaction must free something too.
+    tokens = min(tokens, int(room * (settings.compact_at or COMPRESS_AT) * 2 / 3))
+    start, messages = len(steps), settings.keep_last
     while start and (messages > 0 or size_of([steps[start - 1]]) <= tokens):
         start -= 1
         messages -= sum(slot.record is not None for slot in steps[start])

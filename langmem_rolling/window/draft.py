@@ -262,21 +262,18 @@ class Draft:
     def budget(self) -> Budget:
         frame = self.frame
         fixed = REPLY_PRIMING + sum(map(frame.counter.message, [*self.prompt, *self.lead]))
-        fixed += frame.reserved + frame.counter.loaded_schemas(frame.schemas, self._with_blocks)
+        fixed += frame.reserved + frame.counter.loaded_schemas(frame.schemas, self.with_blocks)
         recall = frame.settings.recall_budget(frame.limit)
         return Budget(frame.limit, fixed, frame.counter.schemas(frame.schemas), recall)
 
     @cached_property
-    def _with_blocks(self) -> list[BaseMessage]:
+    def with_blocks(self) -> list[BaseMessage]:
+        """The messages whose content is a list of blocks."""
         return [r.message for r in self._records if type(r.message.content) is list]
 
     @cached_property
     def _records(self) -> Sequence[Record]:
         return self.frame.changes.applied_to(self.contents.kept, self.contents.thread)
-
-    @property
-    def has_blocks(self) -> bool:
-        return bool(self._with_blocks)
 
     @property
     def has_lost_text(self) -> bool:
@@ -286,7 +283,7 @@ class Draft:
     @cached_property
     def _shown(self) -> tuple[list[BaseMessage], Sequence[Record]]:
         frame, records = self.frame, self._records
-        if not any(map(compactions_in, self._with_blocks)):
+        if not any(map(compactions_in, self.with_blocks)):
             return [], records
         most = 0 if self.has_lost_text else frame.limit // 4
         return placed(records, frame.reader, frame.counter, most)
@@ -407,14 +404,6 @@ class Draft:
     def share_in_use(self) -> float:
         """The part of the usual room that a window fills, if `compact_at` makes that less."""
         return min(1.0, (self.frame.settings.compact_at or 1) / COMPRESS_AT)
-
-    @property
-    def keep_tokens(self) -> int:
-        """How much of the newest a compaction leaves word for word. It must free something too."""
-        frame, room = self.frame, self.free_room
-        if (wanted := frame.settings.keep_tokens) is None:
-            wanted = min((self.tokens if frame.is_forced else frame.limit) // 10, room // 4)
-        return min(wanted, int(room * (frame.settings.compact_at or COMPRESS_AT) * 2 / 3))
 
     @property
     def lacks_summary(self) -> bool:

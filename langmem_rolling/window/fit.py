@@ -45,6 +45,7 @@ class Window:
     request: int | None
     """Where the current user message stands in `slots`."""
     room_for_notes: int
+    """How many tokens the notes could have taken."""
     recalled: Sequence[Hit] = ()
 
     @classmethod
@@ -55,14 +56,14 @@ class Window:
             attachments.log_what_is_unseen(draft.steps[-1], steps[-1])
         has_gaps = bool(draft.contents.summaries) or len(steps) < len(draft.steps)
         as_given = draft.frame.reader is None
-        if draft.has_blocks or draft.has_tool_steps:
+        if draft.with_blocks or draft.has_tool_steps:
             has_gaps = has_gaps or bool(draft.lead)
             steps = in_providers_forms(steps, has_gaps=has_gaps, as_given=as_given)
         slots = list(chain.from_iterable(steps))
         asked = request_in(steps)
         after = (at for at in reversed(range(len(slots))) if slots[at] is asked[0])
         request = next(after) if asked else None
-        if draft.has_blocks:
+        if draft.with_blocks:
             slots = with_few_marks(slots, [*draft.prompt, *draft.frame.schemas])
         if as_given and (has_gaps or draft.contents.working.cleared or draft.has_lost_text):
             slots = list(map(without_response_id, slots))
@@ -135,7 +136,7 @@ def _fit(draft: Draft) -> tuple[list[Step], Notes, int]:
     # Working notes are worth more than the middle of a big message.
     wanted = min(notes.size(counter), budget.least_notes + counter.text(notes.working))
     steps = draft.steps
-    if draft.has_blocks or draft.has_tool_steps:
+    if draft.with_blocks or draft.has_tool_steps:
         steps = attachments.without_oldest(steps, budget.room - wanted, draft.frame)
     whole = opened(steps, counter)
     if (spare := budget.room - size_of(whole)) >= wanted:

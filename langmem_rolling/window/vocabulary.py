@@ -5,8 +5,8 @@ import logging
 import os
 import re
 import tempfile
-from functools import lru_cache, partial
-from itertools import repeat
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +29,8 @@ _URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 _OLDER_MODEL = re.compile(r"(ft:)?gpt-(3\.?5|4)($|[-:])")
 _NEWER_MODEL = re.compile(r"(ft:)?((chat)?gpt-(4[o.]|[5-9])|o[1-9]($|[-:])|codex-)")
 _PIECE = 4_096
-# No token reaches from a visible character into the space after it.
-_SPACE_AFTER_WORD = re.compile(r" (?<=\S )")
+# A word with the spaces before it. No token reaches from a visible character into the next space.
+_WORD = re.compile(r".[^ ]*+(?:(?<=\s) [^ ]*+)*+", re.DOTALL)
 _LONGEST_WORD = 64
 
 _fetched: "dict[str, Encoding | None]" = {}
@@ -95,27 +95,21 @@ def fetched(name: str) -> "Encoding | None":
 
 def largest_count(encodings: "tuple[Encoding, ...]", text: str) -> int:
     """Return the most tokens that a text takes in any of the encodings."""
-    if len(text) <= _PIECE:
-        first, *words = _SPACE_AFTER_WORD.split(text)
-        # Summaries and excerpts are new texts of old words, which are quicker to look up.
-        if words and max(map(len, words)) <= _LONGEST_WORD:
-            counts = map(_counts_after_space, words, repeat(encodings))
-            return max(map(sum, zip(_counts(first, encodings), *counts, strict=True)))
-    return max(exact(encoding, text) for encoding in encodings)
+    words = _WORD.findall(text) if len(text) <= _PIECE else [text]
+    if max(map(len, words), default=0) > _LONGEST_WORD:
+        return max(exact(encoding, text) for encoding in encodings)
+    # Summaries and excerpts are new texts of old words, which are quicker to look up.
+    return max(sum(map(_word_counter(encoding), words)) for encoding in encodings)
 
 
 def drop_cache() -> None:
     """Forget the words counted so far, since they are users' text."""
-    _counts_after_space.cache_clear()
+    _word_counter.cache_clear()
 
 
-def _counts(text: str, encodings: "tuple[Encoding, ...]") -> tuple[int, ...]:
-    return tuple([len(encoding.encode_ordinary(text)) for encoding in encodings])
-
-
-@lru_cache(maxsize=2**14)
-def _counts_after_space(word: str, encodings: "tuple[Encoding, ...]") -> tuple[int, ...]:
-    return _counts(f" {word}", encodings)
+@cache
+def _word_counter(encoding: "Encoding") -> Callable[[str], int]:
+    return lru_cache(maxsize=2**14)(partial(exact, encoding))
 
 
 def exact(encoding: "Encoding", text: str) -> int:

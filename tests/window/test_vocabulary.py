@@ -5,6 +5,8 @@ import threading
 
 import pytest
 import tiktoken.load
+from hypothesis import given
+from hypothesis import strategies as st
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_openai import ChatOpenAI
 
@@ -119,6 +121,12 @@ def test_counting_in_pieces_is_never_under_the_whole(unit):
     for encoding in encodings():
         whole = len(encoding.encode_ordinary(text))
         assert whole <= vocabulary.exact(encoding, text) <= whole + 12
+
+
+@given(st.lists(st.sampled_from([" ", " ", "\n", "\t", "\u3000", "the", "'s", "12", ".", "臺南"])))
+def test_counting_word_by_word_gives_the_count_of_the_whole(parts):
+    text = "".join(parts)
+    assert vocabulary.largest_count(tuple(encodings()), text) == higher_count(text)
 
 
 def test_text_that_breaks_tiktoken_is_counted():
