@@ -12,7 +12,7 @@ from langmem_rolling.storage.protocol import Session
 from langmem_rolling.summaries import working_notes
 from langmem_rolling.window.clearing import results_by_call
 from langmem_rolling.window.draft import Draft, step_around
-from langmem_rolling.window.fit import Window, room_for_notes
+from langmem_rolling.window.fit import Window
 from langmem_rolling.window.notes import Notes
 from langmem_rolling.window.open_window import OpenWindow, reread
 from langmem_rolling.window.steps import Slot, arrange
@@ -23,7 +23,7 @@ _MOST_MESSAGES = 1_000
 _FRAMING = 25
 
 
-def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWindow:
+def rewrite(opened: OpenWindow, cleared: int = 0) -> OpenWindow:
     """Clear the results before a position, and note what the window then lacks."""
     draft, thread = opened.draft, opened.thread
     with opened.database.read() as session:
@@ -33,11 +33,8 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
         unread = messages.branch(session, thread, start, at_hand=opened.at_hand)
         if unread:
             # A result is read with its call, which may have been the thread's end before.
-            unread[:1] = [
-                r
-                for r in step_around(session, thread, unread[0])
-                if r.position <= unread[0].position
-            ]
+            step = step_around(session, thread, unread[0])
+            unread[:1] = [record for record in step if record.position <= unread[0].position]
         unread = lineage.usable(session, thread, unread)
         kept, stop = _kept_results(session, draft, old), summaries.covered(draft.contents.summaries)
         # So `cleared` also tells whether the summaries have read any tool's result.
@@ -52,7 +49,7 @@ def rewrite(opened: OpenWindow, cleared: int = 0, flush: bool = True) -> OpenWin
     # Sources that an earlier release stored may hold secrets.
     notes = notes._replace(text=without_secrets(_written(draft, notes, sources)))
     packed = working_notes.dump(sources)
-    with opened.database.write(flush=flush) as session:
+    with opened.database.write(flush=False) as session:
         current = threads.locked(session, thread)
         is_same = (current.epoch, current.scope) == (thread.epoch, thread.scope)
         if is_same and stored.get(session, current) == old:
@@ -79,9 +76,6 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
     frame, request = draft.frame, draft.contents.request
     asked = content_text(request.message) if request else ""
 
-    def holding(text: str) -> Draft:
-        return replace(draft, contents=replace(draft.contents, working=notes._replace(text=text)))
-
     def beside(memory: Notes, slots: Sequence[Slot], tokens: int) -> str:
         texts = [full_text(message) for message in [*bare.prompt, *(s.message for s in slots)]]
         visible = "\n".join([*texts, replace(memory, working="", addressable=False).text])
@@ -89,33 +83,32 @@ def _written(draft: Draft, notes: stored.WorkingNotes, sources: list[working_not
         count = frame.counter.text
         return working_notes.write(sources, asked, visible, rows, tokens, count, frame.addressable)
 
-    bare = holding("")
+    bare = draft.with_contents(working=notes)
     tokens = max(0, bare.working_share - _FRAMING)
     if bare.tokens + bare.working_share <= bare.budget.limit:
         return beside(bare.notes, [slot for step in bare.steps for slot in step], tokens)
     # Something will be cut. A trial with notes of full size shows what.
+    full = notes._replace(text=beside(bare.notes, [], tokens))
     try:
-        trial = Window.of(holding(beside(bare.notes, [], tokens)))
+        trial = Window.of(draft.with_contents(working=full))
     except WindowTooSmallError:
         return ""
-    if trial.notes.working != trial.draft.notes.working:
-        share = room_for_notes(trial.draft)
-        rest = min(bare.notes.size(frame.counter), share // 5)
-        tokens = max(0, min(tokens, share - rest - 2 * _FRAMING))
+    if trial.notes.working != full.text:
+        rest = min(bare.notes.size(frame.counter), trial.room_for_notes // 5)
+        tokens = max(0, min(tokens, trial.room_for_notes - rest - 2 * _FRAMING))
     return beside(trial.notes, trial.slots, tokens)
 
 
 def _kept_results(session: Session, draft: Draft, old: stored.WorkingNotes) -> tuple[int, ...]:
     """Return the position of the latest result of each of `keep_tools`, wherever it is."""
     thread, latest = draft.contents.thread, dict(draft.kept_results)
-    stop = summaries.covered(draft.contents.summaries)
+    stop, counter = summaries.covered(draft.contents.summaries), draft.frame.counter
     for tool in draft.frame.settings.keep_tools:
         if isinstance(tool, str) and latest.get(tool, -1) < stop:
             for at in stored.possible_results(session, thread, tool, old.covered, stop):
-                for result in messages.branch(session, thread, at, at + 1):
-                    step = arrange(step_around(session, thread, result), draft.frame.counter)
-                    if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
-                        latest[tool] = at
-                if latest.get(tool) == at:
+                found = messages.branch(session, thread, at, at + 1)
+                step = arrange(found and step_around(session, thread, found[0]), counter)
+                if any((c["name"], p) == (tool, at) for c, _, p in results_by_call(step)):
+                    latest[tool] = at
                     break
     return tuple(sorted(latest.values()))
