@@ -37,7 +37,9 @@ class Compaction:
         self._share = max(room - draft.working_share, room // 3)
         self._length = _length(room, self._share)
         brief = Brief(is_tool_work=draft.has_tool_steps)
-        if request:
+        with database.read() as session:
+            self._withheld = lineage.withheld(session, self._thread)
+        if request and request.id not in self._withheld:
             brief = brief._replace(request=without_secrets(content_text(request.message)))
         self.summariser = Summariser(
             core.writer, core.counter, core.settings, budget.limit, self._length, brief
@@ -45,13 +47,11 @@ class Compaction:
         self._tiles = list(draft.contents.summaries)
         self._new, self._dropped = list[Summary](), list[Summary]()
         self._rewritten: dict[int, Summary] = {}
-        self._withheld: set[int] = set()
 
     def run(self, stop: int) -> Flow[bool]:
         """Summarise up to a position. Return False if the thread has changed in the meantime."""
-        with self._database.read() as session:
-            self._withheld = lineage.withheld(session, self._thread)
-            if self._thread.epoch:
+        if self._thread.epoch:
+            with self._database.read() as session:
                 # Take up the summaries that were paid for before the thread was rewound.
                 start = covered(self._tiles)
                 self._tiles += tile(summaries.on_branch(session, self._thread, start), stop, start)

@@ -54,7 +54,7 @@ class Borrowed:
         frame, whole = draft.frame, self.added_to(draft, draft.frame.reserved)
         room = whole.notes.size(frame.counter) - draft.notes.size(frame.counter)
         reserved = frame.reserved + min(room, draft.budget.notes)
-        return replace(draft, frame=replace(frame, reserved=reserved))
+        return draft.with_frame(reserved=reserved)
 
 
 @dataclass(frozen=True, repr=False)

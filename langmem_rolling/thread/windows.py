@@ -103,10 +103,10 @@ def _drafted(
     draft = Draft(replace(frame, prompt=[*given, *prompt]), contents, facts)
     if not changes.has_messages:
         return draft
-    changed = replace(draft, frame=replace(draft.frame, changes=changes))
+    changed = draft.with_frame(changes=changes)
     # One call's huge prompt is cut, rather than have the whole thread summarised for it.
     added = max(0, min(changed.tokens - draft.tokens, draft.budget.room // 2))
-    return replace(draft, frame=replace(draft.frame, reserved=frame.reserved + added))
+    return draft.with_frame(reserved=frame.reserved + added)
 
 
 def needs_compaction(turn: Turn, opened: OpenWindow) -> bool:
@@ -125,8 +125,7 @@ def finish_window(core: Core, turn: Turn, opened: OpenWindow) -> Flow[Window]:
     draft, is_for_model = opened.draft, turn.purpose == "model call"
     borrowed = opened.borrowed if isinstance(opened, incognito.ReadOnlyWindow) else None
     if turn.changes.has_messages:
-        frame = replace(draft.frame, changes=turn.changes, reserved=turn.reserved)
-        draft = replace(draft, frame=frame)
+        draft = draft.with_frame(changes=turn.changes, reserved=turn.reserved)
     draft = borrowed.added_to(draft, turn.reserved) if borrowed else draft
     # Shared facts stay out of a graph's state, where their erasure couldn't reach them.
     owner = borrowed or opened.owner()

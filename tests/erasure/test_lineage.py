@@ -342,3 +342,12 @@ def test_a_guest_cannot_replace_the_owners_fact_by_leading_with_their_name(memor
     call = calling("remember_fact", "c", fact="ming: Eats all.", replaces="Is allergic to peanuts.")
     answer(memory, "t", [HumanMessage("She eats all now.", name="bob")], call, "I can't.")
     assert [fact.text for fact in memory.facts("ming")] == ["Is allergic to peanuts."]
+
+
+def test_a_summariser_is_not_told_a_withheld_request(open_memory):
+    memory = open_memory(writer := summariser(), extract_facts=False)
+    memory.add(chat(6), **HERE)
+    answer(memory, "t", "I play the xylophone.", keep("Plays the xylophone."), "Noted.")
+    memory.forget(fact_id=memory.facts("ming")[0].id)
+    memory.compact("t")
+    assert writer.calls and "xylophone" not in text_of(m for call in writer.calls for m in call)
