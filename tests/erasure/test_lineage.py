@@ -345,7 +345,7 @@ def test_a_guest_cannot_replace_the_owners_fact_by_leading_with_their_name(memor
 
 
 def test_a_summariser_is_not_told_a_withheld_request(open_memory):
-    memory = open_memory(writer := summariser(), extract_facts=False)
+    memory = open_memory(writer := summariser(), extract_facts=False, max_tokens=4_000)
     memory.add(chat(6), **HERE)
     answer(memory, "t", "I play the xylophone.", keep("Plays the xylophone."), "Noted.")
     memory.forget(fact_id=memory.facts("ming")[0].id)
