@@ -44,6 +44,9 @@ class ItemRow(NamedTuple):
         value: dict[str, Any] = json.loads(_decode(self.data))
         return value
 
+    def is_live(self, now: int) -> bool:
+        return self.expires_at is None or self.expires_at > now
+
 
 class Clues(NamedTuple):
     """What the database can cheaply rule items out by. It may let others through."""

@@ -3,15 +3,29 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from itertools import chain, groupby, islice, takewhile
+from typing import Any, TypeVar
 
-from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, SearchOp
+from langgraph.store.base import (
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    Result,
+    SearchItem,
+    SearchOp,
+)
 
 from langmem_rolling._internal.core import Core
+from langmem_rolling._internal.flow import Flow
 from langmem_rolling.facts.metadata import read_filter
+from langmem_rolling.identity.callers import check_user
+from langmem_rolling.identity.sharing import shared_ids
+from langmem_rolling.integrations.store import writing
 from langmem_rolling.recall.items import Scored
 from langmem_rolling.storage import items
+from langmem_rolling.storage.columns import unpack_time
 from langmem_rolling.storage.items import Clues, ItemRow, Labels, Namespace
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.vectors import Values
@@ -26,69 +40,87 @@ _LOWER, _UPPER = ("$eq", "$gt", "$gte"), ("$eq", "$lt", "$lte")
 _WIDENING = 16
 
 
-class Found(NamedTuple):
-    labels: Labels
-    row: ItemRow
-    score: float | None = None
+class Reader:
+    """The reads of one batch. One held to a user sees theirs, their shared ids' and nobody's."""
 
+    def __init__(self, core: Core, user_id: str | None, now: int, unmatched: bool) -> None:
+        self._core, self._now, self._unmatched = core, now, unmatched
+        self._user_id, self._shared = user_id, shared_ids(core, user_id)
+        self._to_renew: list[tuple[Labels, int]] = []
 
-def is_live(row: ItemRow, now: int) -> bool:
-    return row.expires_at is None or row.expires_at > now
+    def answer(self, ops: Sequence[Op]) -> Flow[list[Result]]:
+        """Return each operation's result on one snapshot. That of a put is None."""
+        vectors: dict[int, Values | None] = {}
+        for at, op in enumerate(ops):
+            if isinstance(op, SearchOp) and op.query and op.query.strip():
+                with self._core.database.read() as session:
+                    scopes = [one.scope for one in self._under(session, op.namespace_prefix)]
+                vectors[at] = yield from self._core.recall.items.prepare(op.query, scopes)
+        results: list[Result] = [None] * len(ops)
+        with self._core.database.read() as session:
+            for at, op in enumerate(ops):
+                if isinstance(op, GetOp):
+                    results[at] = self._get(session, op)
+                elif isinstance(op, SearchOp):
+                    results[at] = self._search(session, op, vectors.get(at))
+                elif isinstance(op, ListNamespacesOp):
+                    results[at] = self._list(session, op)
+        writing.renew(self._core, self._to_renew, self._now)
+        return results
 
+    def _get(self, session: Session, op: GetOp) -> Item | None:
+        if not (namespace := items.find_namespace(session, op.namespace)):
+            return None
+        check_user(self._user_id, namespace.user_id, self._shared)
+        row = items.by_key(session, namespace.scope, op.key)
+        return Item(**self._read(op, namespace, row)) if row and row.is_live(self._now) else None
 
-def get(session: Session, op: GetOp, now: int) -> list[Found]:
-    namespace = items.find_namespace(session, op.namespace)
-    row = items.by_key(session, namespace.scope, op.key) if namespace else None
-    return [Found(op.namespace, row)] if row and is_live(row, now) else []
+    def _search(self, session: Session, op: SearchOp, vector: Values | None) -> list[SearchItem]:
+        """Return a page of items: the best for the query, or with none the last put."""
+        namespaces = {one.scope: one for one in self._under(session, op.namespace_prefix)}
+        if not namespaces:
+            return []
+        scopes, wanted = list(namespaces), _Wanted(session, op.filter, self._now)
+        candidates: Iterable[tuple[int, float | None]] = wanted.newest(scopes, op.offset + op.limit)
+        skipped = op.offset
+        if op.query and op.query.strip():
+            sieve = wanted.sieve if op.filter else None
+            ranked = self._core.recall.items.ranked(session, scopes, op.query, vector, sieve)
+            candidates = _distinct(chain(ranked, candidates)) if self._unmatched else ranked
+        elif not op.filter:
+            # Each of these is returned, so the earlier pages need no reading.
+            candidates, skipped = _page(candidates, skipped, op.limit), 0
+        return [
+            SearchItem(**self._read(op, namespaces[row.scope], row), score=score)
+            for row, score in _page(wanted.rows(candidates), skipped, op.limit)
+        ]
 
+    def _list(self, session: Session, op: ListNamespacesOp) -> list[Labels]:
+        conditions = op.match_conditions or ()
+        path = next((one.path for one in conditions if one.match_type == "prefix"), ())
+        shortened = (
+            namespace.labels[: op.max_depth]
+            for namespace in self._under(session, tuple(takewhile(lambda x: x != "*", path)))
+            if all(_matches(namespace.labels, condition) for condition in conditions)
+            and items.newest(session, [namespace.scope], self._now, 1)
+        )
+        return [labels for labels, _ in _page(groupby(shortened), op.offset, op.limit)]
 
-def has_query(op: SearchOp) -> bool:
-    return bool(op.query and op.query.strip())
+    def _under(self, session: Session, prefix: Labels) -> list[Namespace]:
+        readable, found = {None, self._user_id, *self._shared}, items.under(session, prefix)
+        return [one for one in found if one.user_id in readable] if self._user_id else found
 
-
-def search(
-    core: Core,
-    session: Session,
-    op: SearchOp,
-    namespaces: Sequence[Namespace],
-    vector: Values | None,
-    now: int,
-    unmatched: bool,
-) -> list[Found]:
-    """Return a page of items: the best for the query, or with none the last put."""
-    if not namespaces:
-        return []
-    labels = {namespace.scope: namespace.labels for namespace in namespaces}
-    scopes, wanted = list(labels), _Wanted(session, op.filter, now)
-    candidates: Iterable[tuple[int, float | None]] = wanted.newest(scopes, op.offset + op.limit)
-    skipped = op.offset
-    if has_query(op):
-        sieve = wanted.sieve if op.filter else None
-        ranked = core.recall.items.ranked(session, scopes, op.query or "", vector, sieve)
-        candidates = _distinct(chain(ranked, candidates)) if unmatched else ranked
-    elif not op.filter:
-        # Each of these is returned, so the earlier pages need no reading.
-        candidates, skipped = _page(candidates, skipped, op.limit), 0
-    found = _page(wanted.rows(candidates), skipped, op.limit)
-    return [Found(labels[row.scope], row, score) for row, score in found]
-
-
-def fixed_prefix(op: ListNamespacesOp) -> Labels:
-    """Return labels with which every namespace that is listed must begin."""
-    path = next((c.path for c in op.match_conditions or () if c.match_type == "prefix"), ())
-    return tuple(path[: path.index("*")] if "*" in path else path)
-
-
-def list_namespaces(
-    session: Session, op: ListNamespacesOp, namespaces: Sequence[Namespace], now: int
-) -> list[Labels]:
-    shortened = (
-        (namespace.labels[: op.max_depth], None)
-        for namespace in namespaces
-        if all(_matches(namespace.labels, condition) for condition in op.match_conditions or ())
-        and items.newest(session, [namespace.scope], now, 1)
-    )
-    return [labels for labels, _ in _page(_distinct(shortened), op.offset, op.limit)]
+    def _read(self, op: GetOp | SearchOp, namespace: Namespace, row: ItemRow) -> dict[str, Any]:
+        """Return the fields of LangGraph's item, and note that its lifetime may start again."""
+        if op.refresh_ttl and row.ttl is not None:
+            self._to_renew.append((namespace.labels, row.id))
+        return {
+            "namespace": namespace.labels,
+            "key": row.key,
+            "value": row.value,
+            "created_at": unpack_time(row.created_at),
+            "updated_at": unpack_time(row.updated_at),
+        }
 
 
 class _Wanted:
@@ -115,7 +147,7 @@ class _Wanted:
             rows = {row.id: row for row in items.by_ids(self._session, some, self._clues)}
             for item, score in some.items():
                 row = rows.get(item)
-                if row and is_live(row, self._now) and (not self._test or self._test(row.value)):
+                if row and row.is_live(self._now) and (not self._test or self._test(row.value)):
                     yield row, score
             size = min(2 * size, _MOST_ROWS)
 

@@ -4,14 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from langmem_rolling._internal.core import Core
-from langmem_rolling.integrations.store.reading import Found, is_live
 from langmem_rolling.recall import index
 from langmem_rolling.storage import items, threads
 from langmem_rolling.storage.items import ItemRow, Labels
 from langmem_rolling.storage.protocol import Session
-
-Changes = Mapping[str, ItemRow | None]
-"""By key, what a namespace is to hold from now on. None deletes."""
 
 SWEPT_AT_ONCE = 1_000
 
@@ -25,9 +21,13 @@ def lock_owner(session: Session, user_id: str) -> int:
 
 
 def write(
-    session: Session, labels: Labels, owner: int | None, changes: Changes, now: int
+    session: Session,
+    labels: Labels,
+    owner: int | None,
+    changes: Mapping[str, ItemRow | None],
+    now: int,
 ) -> int | None:
-    """Change one namespace, whose owner is locked. Return its scope if anything was put."""
+    """Put rows by key, or delete with None. Return the scope of any put. The owner is locked."""
     is_put = any(changes.values())
     namespace = (
         items.open_namespace(session, labels, owner)
@@ -40,7 +40,7 @@ def write(
     for key, row in changes.items():
         if old := items.by_key(session, scope, key):
             replaced.append(old.id)
-            if row and is_live(old, now):
+            if row and old.is_live(now):
                 row = row._replace(created_at=old.created_at)
         if row:
             rows.append(row)
@@ -52,9 +52,9 @@ def write(
     return scope
 
 
-def renew(core: Core, read: Iterable[Found], now: int) -> None:
+def renew(core: Core, read: Iterable[tuple[Labels, int]], now: int) -> None:
     """Start again the lifetimes of items that were read."""
-    if due := _by_namespace((one.labels, one.row.id) for one in read if one.row.ttl is not None):
+    if due := _by_namespace(read):
         with core.database.write(flush=False) as session:
             for labels, ids in due:
                 if items.lock_namespace(session, labels):
