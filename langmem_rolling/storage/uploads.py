@@ -1,6 +1,6 @@
 """Queries on our record of what is in a vector store."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from langmem_rolling.storage.columns import among
@@ -37,6 +37,7 @@ class Upload(NamedTuple):
 
 _COLUMNS = ", ".join(Upload._fields)
 _LIVE = f"state IN ({RESERVED}, {ATTACHED})"
+_DROP_DELETED = f"DELETE FROM memory_uploads WHERE state = {DELETED} AND in_doubt = 0"
 
 
 def retract(session: Session, thread: Thread, positions: Collection[int] | None) -> None:
@@ -94,12 +95,12 @@ def reserve(
     return Upload(key, *row)
 
 
-def set_file(session: Session, upload: Upload, file_id: str, in_doubt: bool) -> bool:
+def set_file(session: Session, upload: Upload, in_doubt: bool) -> bool:
     """Record the file that an upload made. Tell whether it is still wanted."""
-    change = "file_id = ?, in_doubt = ?"
-    if _update(session, upload, change, f"state = {RESERVED}", file_id, int(in_doubt)):
+    change, values = "file_id = ?, in_doubt = ?", (upload.file_id, int(in_doubt))
+    if _update(session, upload, change, f"state = {RESERVED}", *values):
         return True
-    _update(session, upload, f"{change}, state = {RETRACTED}", "TRUE", file_id, int(in_doubt))
+    _update(session, upload, f"{change}, state = {RETRACTED}", "TRUE", *values)
     return False
 
 
@@ -108,20 +109,19 @@ def set_attached(session: Session, upload: Upload) -> bool:
     return _update(session, upload, f"state = {ATTACHED}", f"state = {RESERVED}")
 
 
-def set_deleted(session: Session, upload: Upload) -> None:
-    """Record that a retracted file is gone, unless another has landed since the row was read."""
-    _update(
-        session, upload, f"state = {DELETED}", "COALESCE(file_id, '') = ?", upload.file_id or ""
-    )
+def set_deleted(session: Session, gone: Iterable[Upload]) -> None:
+    """Record that retracted files are gone, unless another has landed since a row was read."""
+    same_file = "COALESCE(file_id, '') = ?"
+    for upload in gone:
+        _update(session, upload, f"state = {DELETED}", same_file, upload.file_id or "")
+    session.execute(_DROP_DELETED)
 
 
-def settle(session: Session, upload: Upload) -> None:
-    """Record that no unknown copy of a file is left."""
-    _update(session, upload, "in_doubt = 0", "TRUE")
-
-
-def drop_deleted(session: Session) -> None:
-    session.execute(f"DELETE FROM memory_uploads WHERE state = {DELETED} AND in_doubt = 0")
+def settle(session: Session, settled: Iterable[Upload]) -> None:
+    """Record that no unknown copy of these files is left."""
+    for upload in settled:
+        _update(session, upload, "in_doubt = 0", "TRUE")
+    session.execute(_DROP_DELETED)
 
 
 def covered(session: Session, store: Store, thread: Thread) -> list[range]:
@@ -145,12 +145,9 @@ def to_clear(session: Session) -> list[Upload]:
 
 
 def any_attached(session: Session, store: Store, scope: int) -> bool:
+    where = f"scope = ? AND state = {ATTACHED} AND store = ?"
     return bool(
-        session.execute(
-            f"""SELECT 1 FROM memory_uploads
-                WHERE scope = ? AND state = {ATTACHED} AND store = ? LIMIT 1""",
-            [scope, store.id],
-        )
+        session.execute(f"SELECT 1 FROM memory_uploads WHERE {where} LIMIT 1", [scope, store.id])
     )
 
 
@@ -171,13 +168,8 @@ def mentions(session: Session, scope: int, ids: Collection[int]) -> dict[int, tu
 
 
 def _update(session: Session, upload: Upload, change: str, condition: str, *params: object) -> bool:
-    return bool(
-        session.execute(
-            f"UPDATE memory_uploads SET {change} WHERE {condition} AND scope = ? AND id = ? "
-            "RETURNING id",
-            [*params, upload.scope, upload.id],
-        )
-    )
+    sql = f"UPDATE memory_uploads SET {change} WHERE {condition} AND scope = ? AND id = ?"
+    return bool(session.execute(f"{sql} RETURNING id", [*params, upload.scope, upload.id]))
 
 
 def _select(session: Session, where: str, *params: object) -> list[Upload]:

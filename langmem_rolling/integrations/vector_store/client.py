@@ -2,17 +2,16 @@
 
 import asyncio
 import inspect
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from langmem_rolling._internal.flow import Call, Flow, call, call_all
 from langmem_rolling._internal.forks import new_lock
 from langmem_rolling.errors import VectorStoreError
 
-Request = Callable[[Any], Any]
-"""Given a client, makes one request with it."""
+Arguments = dict[str, Any]
 
 NOT_FOUND = 404
 TOO_MANY_REQUESTS = 429
@@ -26,33 +25,43 @@ _CURES = {
 
 
 class StoreClient:
-    """Makes requests that end within a time limit. OpenAI's package is loaded on first use."""
+    """Calls the client's methods by name, such as "files.delete", and within a time limit.
+
+    `within` is a shorter limit in seconds, which also rules out retries.
+    """
 
     def __init__(self, client: Any, timeout: float) -> None:
-        self._client = client
-        self._owned = client is None
-        self._timeout = timeout
+        self._client, self._owned, self._timeout = client, client is None, timeout
         self._opening = new_lock()
 
     @property
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(getattr(self._client, "close", None))
 
-    def ask(self, request: Request, within: float | None = None) -> Flow[Any]:
-        """Make a request. `within` is a limit in seconds that also rules out retries."""
-        return (yield from call(self._call(request, within)))
+    def ask(self, method: str, within: float | None = None, **arguments: Any) -> Flow[Any]:
+        return call(self._call(method, arguments, within))
 
-    def ask_all(self, requests: list[Request], within: float | None = None) -> Flow[list[Any]]:
-        """Make requests at once, and return the answer or the error of each."""
-        return (yield from call_all([self._call(request, within) for request in requests]))
-
-    def list_all(
-        self, method: Callable[[Any], Any], within: float | None = None, **query: Any
+    def ask_all(
+        self, method: str, each: Iterable[Arguments], within: float | None = None
     ) -> Flow[list[Any]]:
+        """Make requests at once, and return the answer or the error of each."""
+        return call_all([self._call(method, arguments, within) for arguments in each])
+
+    def ask_about(
+        self, method: str, each: Iterable[Arguments], within: float | None = None
+    ) -> Flow[list[Any]]:
+        """Make requests at once, and return each answer, or None for what is not found."""
+        outcomes = yield from self.ask_all(method, each, within)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception) and status_of(outcome) != NOT_FOUND:
+                raise outcome
+        return [None if isinstance(outcome, Exception) else outcome for outcome in outcomes]
+
+    def list_all(self, method: str, within: float | None = None, **query: Any) -> Flow[list[Any]]:
         """Return the items on every page of a list, oldest first."""
         items: list[Any] = []
         while True:
-            page = yield from self.ask(lambda api: method(api)(order="asc", **query), within)
+            page = yield from self.ask(method, within, order="asc", **query)
             items += page.data
             if not page.has_next_page():
                 return items
@@ -62,7 +71,10 @@ class StoreClient:
         if self._owned and self._client is not None:
             self._client.close()
 
-    def _call(self, request: Request, within: float | None) -> Call[Any]:
+    def _call(self, method: str, arguments: Arguments, within: float | None) -> Call[Any]:
+        def request(api: Any) -> Any:
+            return attrgetter(method)(api)(**arguments)
+
         options = {"timeout": within, "max_retries": 0} if within else {"timeout": self._timeout}
         client = self._open().with_options(**options)
         # The client's own time-out is for each read, which a trickling answer never reaches.
@@ -88,9 +100,9 @@ class StoreClient:
         return self._client
 
 
-def status_of(outcome: object) -> int | None:
-    """Return the HTTP status of an outcome that is an error from the service."""
-    return getattr(outcome, "status_code", None) if isinstance(outcome, Exception) else None
+def status_of(error: Exception) -> int | None:
+    """Return the HTTP status of an error from the service."""
+    return getattr(error, "status_code", None)
 
 
 def explain(error: Exception) -> VectorStoreError:
@@ -105,12 +117,7 @@ def explain(error: Exception) -> VectorStoreError:
     )
 
 
-def pause(seconds: float) -> Flow[None]:
-    """Wait without holding an event loop."""
-    yield from call(Call(partial(time.sleep, seconds), partial(asyncio.sleep, seconds)))
-
-
-def _on_own_loop(client: Any, request: Request) -> Any:
+def _on_own_loop(client: Any, request: Callable[[Any], Any]) -> Any:
     from openai import DefaultAsyncHttpxClient
 
     async def attempt() -> Any:

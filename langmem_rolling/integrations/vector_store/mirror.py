@@ -10,24 +10,18 @@ from functools import partial
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
 from langmem_rolling._internal.core import Core
-from langmem_rolling._internal.flow import Call, Flow, arun, both, call_all, on_daemon_thread, run
+from langmem_rolling._internal.flow import Call, Flow, arun, both, call_all, pause, run
+from langmem_rolling._internal.workers import on_daemon_thread
 from langmem_rolling.errors import RollingMemoryError
 from langmem_rolling.integrations.vector_store import search
 from langmem_rolling.integrations.vector_store.client import (
-    NOT_FOUND,
     TOO_MANY_REQUESTS,
     StoreClient,
     explain,
-    pause,
     status_of,
 )
-from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore, is_store_id
-from langmem_rolling.integrations.vector_store.uploading import (
-    LATE_SECONDS,
-    Uploader,
-    clear,
-    open_store,
-)
+from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
+from langmem_rolling.integrations.vector_store.uploading import LATE_SECONDS, Uploader, clear
 from langmem_rolling.recall.retrievers import READABLE, Backoff, Readable
 from langmem_rolling.storage import summaries, threads, uploads
 from langmem_rolling.storage.threads import Thread
@@ -78,9 +72,15 @@ class Mirror:
 
     def push(self, thread: Thread) -> Flow[None]:
         """Start to upload what has left a thread's window. A turn waits a second at most."""
-        if not thread.chain and not self._backoff.is_resting:
-            work = self._guarded(self._push(thread), "an upload waits for the next one")
-            yield from call_all([Call(partial(self._start, work), partial(self._astart, work))])
+        if thread.chain or self._backoff.is_resting:
+            return
+        work = self._guarded(self._push(thread), "an upload waits for the next one")
+
+        async def astart() -> object:
+            push = self._start(work, asyncio.get_running_loop() if self._client.is_async else None)
+            return await asyncio.wait([asyncio.wrap_future(push)], timeout=_PUSH)
+
+        yield from call_all([Call(lambda: wait([self._start(work, None)], _PUSH), astart)])
 
     def search(self, question: str, config: RunnableConfig) -> Flow[list[Hit]]:
         """Return the archived messages that the store finds, of those that a turn may recall."""
@@ -92,8 +92,10 @@ class Mirror:
                 store = uploads.find_store(session, self._option.id_or_name)
                 if store is None or not uploads.any_attached(session, store, readable.scope):
                     return []
-            request = partial(search.request, store, readable, self._settings, question)
-            page = yield from self._client.ask(request, self._within(_SEARCH))
+            query = search.query(store, readable, self._settings, question)
+            page = yield from self._client.ask(
+                "vector_stores.search", self._within(_SEARCH), **query
+            )
             self._backoff.recovered()
             with self._database.read() as session:
                 return search.hits(session, self._settings, readable, question, page.data)
@@ -116,7 +118,8 @@ class Mirror:
     def _sync(self, progress: Progress | None) -> Flow[Synced]:
         # Erasures come first, so that no trouble with an upload can hold them up.
         deleted = yield from clear(self._database, self._client)
-        uploader, indexing = yield from self._reviewed()
+        uploader = Uploader(self._database, self._client, self._option)
+        indexing = yield from uploader.review()
         unfinished = uploader.unfinished()
         with self._database.read() as session:
             every = threads.every(session)
@@ -135,27 +138,12 @@ class Mirror:
         deleted += yield from clear(self._database, self._client)
         return Synced(len(uploader.uploaded), deleted, indexing, uploader.failed)
 
-    def _reviewed(self) -> Flow[tuple[Uploader, int]]:
-        uploader = yield from self._uploader()
-        try:
-            return uploader, len((yield from uploader.review()))
-        except Exception as error:
-            if status_of(error) != NOT_FOUND or is_store_id(self._option.id_or_name):
-                raise
-        logger.warning("The vector store %s is gone, and is made anew.", uploader.store.id)
-        with self._database.write() as session:
-            uploads.drop_store(session, uploader.store)
-        return (yield from self._uploader()), 0
-
-    def _uploader(self) -> Flow[Uploader]:
-        store = yield from open_store(self._database, self._client, self._option.id_or_name)
-        return Uploader(self._database, self._client, store, self._option.format)
-
     def _push(self, thread: Thread) -> Flow[None]:
         with self._database.read() as session:
             stop = max((summary.stop for summary in summaries.shown(session, thread)), default=0)
         yield from clear(self._database, self._client)
-        uploader = yield from self._uploader()
+        uploader = Uploader(self._database, self._client, self._option)
+        yield from uploader.open_store()
         yield from uploader.send([thread], stop)
         yield from uploader.take_over(uploader.unfinished(older_than=LATE_SECONDS))
         # What was erased while it was on its way.
@@ -168,20 +156,11 @@ class Mirror:
         except Exception as error:
             self._failed(error, consequence)
 
-    def _start(self, work: Flow[None]) -> None:
-        wait([self._track(on_daemon_thread(partial(run, work)))], _PUSH)
-
-    async def _astart(self, work: Flow[None]) -> None:
-        if self._client.is_async:
-            loop = asyncio.get_running_loop()
-            push = self._track(asyncio.run_coroutine_threadsafe(arun(work), loop), loop)
+    def _start(self, work: Flow[None], loop: asyncio.AbstractEventLoop | None) -> Future[None]:
+        if loop:
+            push = asyncio.run_coroutine_threadsafe(arun(work), loop)
         else:
-            push = self._track(on_daemon_thread(partial(run, work)))
-        await asyncio.wait([asyncio.wrap_future(push)], timeout=_PUSH)
-
-    def _track(
-        self, push: Future[None], loop: asyncio.AbstractEventLoop | None = None
-    ) -> Future[None]:
+            push = on_daemon_thread(partial(run, work))
         self._pushes[push] = loop
         push.add_done_callback(self._pushes.pop)
         return push

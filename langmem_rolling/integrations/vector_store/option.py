@@ -1,6 +1,5 @@
 """The option that names an OpenAI vector store."""
 
-import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -43,7 +42,3 @@ class OpenAIVectorStore:
                 "client must be an openai.OpenAI or openai.AsyncOpenAI, "
                 f"not {type(self.client).__name__}."
             )
-
-
-def is_store_id(id_or_name: str) -> bool:
-    return re.fullmatch(r"vs_\w+", id_or_name, re.ASCII) is not None

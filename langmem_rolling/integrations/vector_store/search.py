@@ -26,19 +26,19 @@ _FRAGMENTS = 20
 _LEAST_SCORE = 0.2
 
 
-def request(store: Store, readable: Readable, settings: Settings, question: str, api: Any) -> Any:
-    """Search the files that a thread may recall from."""
+def query(store: Store, readable: Readable, settings: Settings, question: str) -> dict[str, Any]:
+    """Return the arguments of a search among the files that a thread may recall from."""
     is_narrow = settings.recall_scope == "thread"
     key, row = ("memory_thread", readable.thread) if is_narrow else ("memory_scope", readable.scope)
     if len(question) > _MAX_QUERY:
         question = f"{question[: _MAX_QUERY // 2]} {question[-_MAX_QUERY // 2 :]}"
-    return api.vector_stores.search(
-        store.id,
-        query=encodable(question).replace("\0", " "),
-        filters={"type": "eq", "key": key, "value": stretches.label(store, row)},
-        max_num_results=_FRAGMENTS,
-        ranking_options={"score_threshold": _LEAST_SCORE},
-    )
+    return {
+        "vector_store_id": store.id,
+        "query": encodable(question).replace("\0", " "),
+        "filters": {"type": "eq", "key": key, "value": stretches.label(store, row)},
+        "max_num_results": _FRAGMENTS,
+        "ranking_options": {"score_threshold": _LEAST_SCORE},
+    }
 
 
 def hits(
