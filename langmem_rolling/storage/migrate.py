@@ -39,20 +39,21 @@ def migrate(database: Database) -> int:
 
     Any number of processes may do so at once.
     """
+    files = _files()
     with database.read() as session:
-        if not _missing(session):
-            return len(_files())
+        if not _missing(session, files):
+            return len(files)
     with database.write() as session:
         session.lock(_SCHEMA_LOCK)
         session.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (name TEXT PRIMARY KEY)")
         if session.dialect == "postgres":
             # Every write reads the ledger first, so none can straddle the migration.
             session.execute(f"LOCK TABLE {LEDGER}")
-        for name in _missing(session):
-            _apply(session, _files()[name])
+        for name in _missing(session, files):
+            _apply(session, files[name])
             session.execute(f"INSERT INTO {LEDGER} (name) VALUES (?)", [name])
         planner.set_statistics(session)
-    return len(_files())
+    return len(files)
 
 
 def check_not_migrated(applied: int, known: int) -> None:
@@ -66,18 +67,18 @@ def check_not_migrated(applied: int, known: int) -> None:
 
 def is_outdated(session: Session) -> bool:
     """Tell whether a database is a memory's, and would be changed by opening it."""
-    return session.has_table(LEDGER) and bool(_missing(session))
+    return session.has_table(LEDGER) and bool(_missing(session, _files()))
 
 
-def _missing(session: Session) -> list[str]:
+def _missing(session: Session, files: dict[str, Path]) -> list[str]:
     rows = session.execute(f"SELECT name FROM {LEDGER}") if session.has_table(LEDGER) else []
     applied = {name for (name,) in rows}
-    if unknown := applied - _files().keys():
+    if unknown := applied - files.keys():
         raise StorageError(
             f"The database has a newer schema than this version knows ({max(unknown)!r}). "
             "Upgrade langmem-rolling. The database was not changed."
         )
-    return [name for name in _files() if name not in applied]
+    return [name for name in files if name not in applied]
 
 
 def _files() -> dict[str, Path]:

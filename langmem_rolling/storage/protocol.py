@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 Params = Sequence[Any]
 
+PATIENCE_SECONDS = 120
+"""How long a writer waits for another."""
 LOCK_RETRY_SECONDS = 0.02
 """How often a waiting writer tries again, and so the gap that a long job must leave for it."""
 

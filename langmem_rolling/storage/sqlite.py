@@ -5,6 +5,7 @@ log anew (its "WAL-reset bug"). So no connection checkpoints by itself, and we d
 another one holds the writers' lock.
 """
 
+import atexit
 import os
 import sqlite3
 import threading
@@ -12,19 +13,20 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any, Literal
 
 from langmem_rolling._internal import telemetry
+from langmem_rolling._internal.workers import stop_sharing_thread
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage.migrate import COUNT_APPLIED, LEDGER, check_not_migrated, migrate
-from langmem_rolling.storage.protocol import Params, Session
+from langmem_rolling.storage.protocol import PATIENCE_SECONDS, Params, Session
 
 IN_MEMORY = ":memory:"
 
 # The first that has `RETURNING`.
 _OLDEST_VERSION = (3, 35)
-_PATIENCE_SECONDS = 120
-_BRIEF_READ_SECONDS = 0.01
+_BRIEF_READ_SECONDS, _BRIEF_WRITE_SECONDS = 0.01, 0.1
 _LOG_BYTES = 4 * 2**20
 _UNCONTENDED_SECONDS = 0.001
 _BEGIN_WRITE = "BEGIN IMMEDIATE"
@@ -43,15 +45,6 @@ _CURES = {
 }
 
 
-class _Connection(sqlite3.Connection):
-    flushes: bool | None = None
-
-    def set_flushing(self, flushes: bool) -> None:
-        if flushes != self.flushes:
-            self.execute(f"PRAGMA synchronous = {'FULL' if flushes else 'NORMAL'}")
-            self.flushes = flushes
-
-
 class SqliteSession:
     """A `Session` on one connection."""
 
@@ -59,6 +52,13 @@ class SqliteSession:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
+        self._pragmas: dict[str, object] = {}
+
+    def set(self, pragma: str, value: object) -> None:
+        """Change one of the connection's settings, unless it has that value already."""
+        if self._pragmas.get(pragma) != value:
+            self.execute(f"PRAGMA {pragma} = {value}")
+            self._pragmas[pragma] = value
 
     def execute(self, sql: str, params: Params = ()) -> list[Any]:
         return self.connection.execute(sql, params).fetchall()
@@ -76,7 +76,7 @@ class SqliteSession:
 class SqliteDatabase:
     """A `Database` in which readers never wait, and writers take turns."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, is_template: bool = False) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise StorageError(
                 "The memory needs SQLite 3.35 or later, and this Python has "
@@ -84,29 +84,35 @@ class SqliteDatabase:
                 'with a newer one, or pass a "postgresql://" URL as `database`.'
             )
         self.path = path if path == IN_MEMORY else os.path.abspath(os.path.expanduser(path))
-        self._idle: list[_Connection] = []
+        self._idle: list[SqliteSession] = []
         self._closed = False
         # Threads queue here, which is fairer and quicker than SQLite's sleep and retry.
-        self._writing = threading.RLock()
-        # A database in memory lives in its one connection.
-        self._reading = self._writing if path == IN_MEMORY else nullcontext()
+        self._writing, self._writing_since = threading.RLock(), 0.0
         self._log = f"{os.path.realpath(self.path)}-wal"
         self._migrations: int | None = None
-        _FORKS.watch(self)
+        with _opening:
+            _databases.add(self)
+            if path != IN_MEMORY:
+                _create_private(self.path)
         try:
-            self._adopt()
-            self._migrations = migrate(self)
+            if path == IN_MEMORY and not is_template:
+                self._idle.append(copy := self._take())
+                with _template().read() as original:
+                    original.connection.backup(copy.connection)
+            else:
+                self._adopt()
+                self._migrations = migrate(self)
         except BaseException:
             self.close()
             raise
 
-    def read(self) -> AbstractContextManager[Session]:
-        return self._transaction(self._reading, "BEGIN", None)
+    def read(self) -> AbstractContextManager[SqliteSession]:
+        return self._transaction("BEGIN")
 
     @contextmanager
     def write(self, *, flush: bool = True) -> Iterator[Session]:
         started = time.monotonic()
-        with self._transaction(self._writing, _BEGIN_WRITE, flush) as session:
+        with self._transaction(_BEGIN_WRITE, flush) as session:
             if (waited := time.monotonic() - started) > _UNCONTENDED_SECONDS:
                 telemetry.lock_waits.record(waited)
             if self._log_bytes() > _LOG_BYTES:
@@ -116,10 +122,10 @@ class SqliteDatabase:
             yield session
 
     def scrub(self, *, wait: bool = True) -> None:
-        with self._transaction(self._writing, None, True) as session:
+        with self._transaction(flush=True) as session:
             # secure_delete misses the stale copies that rebalancing leaves inside live pages.
             session.execute("VACUUM")
-        deadline, pause = time.monotonic() + (_PATIENCE_SECONDS if wait else 0), 0.01
+        deadline, pause = time.monotonic() + (PATIENCE_SECONDS if wait else 0), 0.01
         while not self._empty_log():
             if time.monotonic() > deadline:
                 raise StorageError(
@@ -137,16 +143,13 @@ class SqliteDatabase:
 
         A TRUNCATE checkpoint won't do: if it can't get the writers' lock, it runs without it.
         """
-        with self._transaction(self._writing, _BEGIN_WRITE, True) as session:
+        with self._transaction(_BEGIN_WRITE, flush=True) as session:
             self._checkpoint(session, grace)
             ((page,),) = session.execute("PRAGMA page_size")
             ((version,),) = session.execute("PRAGMA user_version")
-            session.execute("PRAGMA journal_size_limit = 0")
-            try:
-                session.execute(f"PRAGMA user_version = {version}")
-                session.execute("COMMIT")
-            finally:
-                session.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            session.set("journal_size_limit", 0)
+            session.execute(f"PRAGMA user_version = {version}")
+            session.execute("COMMIT")
             return self._log_bytes() < 2 * int(page)
 
     def _checkpoint(self, writer: SqliteSession, grace: float = 0) -> None:
@@ -157,7 +160,7 @@ class SqliteDatabase:
         """
         if self.path == IN_MEMORY:
             return
-        with self._transaction(nullcontext(), None, None) as other:
+        with self._transaction() as other:
             for _ in range(2 if grace else 1):
                 # On a full disk the log stays whole, and may have room for this write.
                 with suppress(sqlite3.OperationalError):
@@ -188,12 +191,11 @@ class SqliteDatabase:
     def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().close()
+                self._idle.pop().connection.close()
 
     def _adopt(self) -> None:
-        with self._transaction(self._reading, None, None) as session:
-            connection = session.connection
-            rows = connection.execute(
+        with self._transaction() as session:
+            rows = session.execute(
                 "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
             )
             tables = {name for (name,) in rows}
@@ -202,91 +204,73 @@ class SqliteDatabase:
                     f"{self.path} is another program's database (it has the table "
                     f"{min(foreign)!r}), and was not changed. Pass another path as `database`."
                 )
-            _enter_wal_mode(connection)
+            _enter_wal_mode(session)
 
     @contextmanager
-    def _transaction(
-        self, turn: AbstractContextManager[Any], begin: str | None, flush: bool | None
-    ) -> Iterator[SqliteSession]:
-        """Lend a connection, in a transaction unless `begin` is None. Its errors leave as ours."""
-        with turn:
+    def _transaction(self, begin: str = "", flush: bool | None = None) -> Iterator[SqliteSession]:
+        """Lend a connection, to a writer if `flush` is given. Its errors leave as ours."""
+        # A database in memory lives in its one connection.
+        is_alone = flush is not None or self.path == IN_MEMORY
+        with self._turn() if is_alone else nullcontext(0) as seconds_waited:
             if self._closed:
                 raise StorageError("This memory is closed. Open a new RollingMemory.")
             try:
-                connection = self._take()
+                session = self._take()
                 try:
+                    session.set("busy_timeout", 1000 * max(PATIENCE_SECONDS - seconds_waited, 1))
                     if flush is not None:
-                        connection.set_flushing(flush)
+                        session.set("synchronous", "FULL" if flush else "NORMAL")
+                        # A new log is cut to this size, so a larger one is due for a checkpoint.
+                        session.set("journal_size_limit", _LOG_BYTES)
                     if begin:
-                        connection.execute(begin)
-                    yield SqliteSession(connection)
+                        session.execute(begin)
+                    yield session
                     # Unlike `commit()`, a statement is prepared only once.
-                    if connection.in_transaction:
-                        connection.execute("COMMIT")
+                    if session.connection.in_transaction:
+                        session.execute("COMMIT")
                 finally:
-                    self._give_back(connection)
+                    self._give_back(session)
             except sqlite3.Error as error:
                 kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
                 message = f"Can't use the database {self.path}: {error}. {_CURES.get(kind, '')}"
                 raise StorageError(message.strip()) from error
 
-    def _take(self) -> _Connection:
+    @contextmanager
+    def _turn(self) -> Iterator[int]:
+        """Wait for this process's other writers, and give the whole seconds that it took."""
+        started = time.monotonic()
+        brief = max(self._writing_since + _BRIEF_WRITE_SECONDS - started, 0)
+        if not self._writing.acquire(timeout=brief):
+            stop_sharing_thread()
+            self._writing.acquire()
         try:
+            self._writing_since = time.monotonic()
+            yield int(self._writing_since - started)
+        finally:
+            self._writing.release()
+
+    def _take(self) -> SqliteSession:
+        with suppress(IndexError):
             return self._idle.pop()
-        except IndexError:
-            connection = sqlite3.connect(
-                self.path,
-                timeout=_PATIENCE_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-                factory=_Connection,
-            )
+        connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA wal_autocheckpoint = 0")
-        # A log that starts anew is cut to this size, so a larger file is due for a checkpoint.
-        connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
-        return connection
+        return SqliteSession(connection)
 
-    def _give_back(self, connection: _Connection) -> None:
-        connection.rollback()
+    def _give_back(self, session: SqliteSession) -> None:
+        session.connection.rollback()
         if self._closed or len(self._idle) >= _IDLE_CONNECTIONS:
-            connection.close()
+            session.connection.close()
         else:
-            self._idle.append(connection)
+            self._idle.append(session)
 
 
-class _Forks:
-    """Lets no connection cross a fork, as it would under a preloading web server.
-
-    A child inherits SQLite's record of the file's locks but not the locks. It could then write
-    to a log that another process has deleted, believing itself the last to leave.
-    """
-
-    def __init__(self) -> None:
-        self._databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
-        self._lock = threading.Lock()
-        self._pauses = ExitStack()
-        if hasattr(os, "register_at_fork"):
-            resume = self._resume
-            os.register_at_fork(before=self._pause, after_in_parent=resume, after_in_child=resume)
-
-    def watch(self, database: SqliteDatabase) -> None:
-        with self._lock:
-            self._databases.add(database)
-            if database.path != IN_MEMORY:
-                _create_private(database.path)
-
-    def _pause(self) -> None:
-        self._lock.acquire()
-        for database in list(self._databases):
-            self._pauses.enter_context(database.paused())
-
-    def _resume(self) -> None:
-        self._pauses.close()
-        self._lock.release()
-
-
-_FORKS = _Forks()
+@cache
+def _template() -> SqliteDatabase:
+    """Return an empty database in memory. To copy it is far quicker than to migrate another."""
+    template = SqliteDatabase(IN_MEMORY, is_template=True)
+    atexit.register(template.close)
+    return template
 
 
 def _create_private(path: str) -> None:
@@ -299,14 +283,36 @@ def _create_private(path: str) -> None:
         os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL, 0o600))
 
 
-def _enter_wal_mode(connection: sqlite3.Connection) -> None:
+def _enter_wal_mode(session: Session) -> None:
     # This pragma ignores the busy time-out when several processes create the file at once.
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
-            connection.execute("PRAGMA journal_mode = WAL")
+            session.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _pause_all() -> None:
+    """Let no connection cross a fork, as it would under a preloading web server.
+
+    A child inherits SQLite's record of the file's locks but not the locks. It could then write
+    to a log that another process has deleted, believing itself the last to leave.
+    """
+    _opening.acquire()
+    for database in list(_databases):
+        _pauses.enter_context(database.paused())
+
+
+def _resume_all() -> None:
+    _pauses.close()
+    _opening.release()
+
+
+_databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+_opening, _pauses = threading.Lock(), ExitStack()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_resume_all)
