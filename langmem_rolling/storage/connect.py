@@ -28,7 +28,11 @@ def connect(database: object) -> Database:
     """Open a path, ":memory:" or a PostgreSQL URL, creating and migrating as needed."""
     location = os.fspath(database) if isinstance(database, os.PathLike) else database
     if isinstance(location, str) and is_postgres(location):
-        return _connect_postgres(location)
+        try:
+            from langmem_rolling.storage.postgres import PostgresDatabase
+        except ImportError as error:
+            raise MissingExtraError("A PostgreSQL database", "postgres") from error
+        return PostgresDatabase(location)
     if not isinstance(location, str) or not location or _OTHER_URL.search(location):
         # The value isn't shown, since a URL may hold a password.
         raise InvalidInputError('database must be a path, ":memory:" or a "postgresql://" URL.')
@@ -49,14 +53,6 @@ def is_postgres(location: str) -> bool:
     return bool(_POSTGRES.match(location))
 
 
-def _connect_postgres(url: str) -> Database:
-    try:
-        from langmem_rolling.storage.postgres import PostgresDatabase
-    except ImportError as error:
-        raise MissingExtraError("A PostgreSQL database", "postgres") from error
-    return PostgresDatabase(url)
-
-
 def vectors_for(session: Session) -> Vectors:
     """Return the session's kind of vectors, with nothing cached."""
     if session.dialect == "postgres":
@@ -72,7 +68,13 @@ def is_vacant(location: str) -> bool:
     One that can't be read is not vacant: opening it gives the error that says why.
     """
     if is_postgres(location):
-        return _is_vacant_schema(location)
+        try:
+            from langmem_rolling.storage.postgres import transaction
+            from langmem_rolling.storage.postgres_pool import Pool
+        except ImportError:
+            return False
+        with closing(Pool(location)) as pool, transaction(pool) as session:
+            return not session.has_table(LEDGER)
     path = os.path.abspath(os.path.expanduser(location))
     if not os.path.exists(path):
         return True
@@ -82,13 +84,3 @@ def is_vacant(location: str) -> bool:
             return not SqliteSession(connection).has_table(LEDGER)
     except sqlite3.Error:
         return False
-
-
-def _is_vacant_schema(url: str) -> bool:
-    try:
-        from langmem_rolling.storage.postgres import transaction
-        from langmem_rolling.storage.postgres_pool import Pool
-    except ImportError:
-        return False
-    with closing(Pool(url)) as pool, transaction(pool) as session:
-        return not session.has_table(LEDGER)

@@ -24,13 +24,13 @@ _RETRY_SECONDS = 0.05
 
 def alone(database: Database, thread: int, patience: float, work: Callable[[], Flow[T]]) -> Flow[T]:
     """Do work once no other worker holds the thread's lease, or after `patience` seconds."""
-    lease, deadline = _Lease(database, thread), time.monotonic() + patience
-    while not lease.take():
+    key, done = (thread, secrets.randbits(63)), threading.Event()
+    deadline = time.monotonic() + patience
+    while not _take(database, key):
         if time.monotonic() > deadline:
             return (yield from work())
         yield from pause(_RETRY_SECONDS)
-    done = threading.Event()
-    keeper = on_daemon_thread(partial(lease.keep, done, time.monotonic() + patience))
+    keeper = on_daemon_thread(partial(_keep, database, key, done, time.monotonic() + patience))
     try:
         result = yield from work()
     finally:
@@ -40,30 +40,24 @@ def alone(database: Database, thread: int, patience: float, work: Callable[[], F
     return result
 
 
-class _Lease:
-    def __init__(self, database: Database, thread: int) -> None:
-        self._database, self._key = database, (thread, secrets.randbits(63))
+def _take(database: Database, key: tuple[int, int]) -> bool:
+    """Take or renew the lease of a thread for a holder, unless another holds it."""
+    now = time.time_ns() // 10**6
+    with database.write(flush=False) as session:
+        taken = session.execute(
+            """INSERT INTO memory_leases (thread, holder, expires_at) VALUES (?, ?, ?)
+               ON CONFLICT (thread) DO UPDATE
+               SET holder = excluded.holder, expires_at = excluded.expires_at
+               WHERE memory_leases.holder = excluded.holder OR memory_leases.expires_at < ?
+               RETURNING 1""",
+            [*key, now + int(_TERM_SECONDS * 1000), now],
+        )
+    return bool(taken)
 
-    def take(self) -> bool:
-        """Take or renew the lease, unless another holds it."""
-        now = time.time_ns() // 10**6
-        with self._database.write(flush=False) as session:
-            return bool(
-                session.execute(
-                    """INSERT INTO memory_leases (thread, holder, expires_at) VALUES (?, ?, ?)
-                       ON CONFLICT (thread) DO UPDATE
-                       SET holder = excluded.holder, expires_at = excluded.expires_at
-                       WHERE memory_leases.holder = excluded.holder OR memory_leases.expires_at < ?
-                       RETURNING 1""",
-                    [*self._key, now + int(_TERM_SECONDS * 1000), now],
-                )
-            )
 
-    def keep(self, done: threading.Event, deadline: float) -> None:
-        with suppress(StorageError):
-            while not done.wait(_TERM_SECONDS / 4) and time.monotonic() < deadline:
-                self.take()
-            with self._database.write(flush=False) as session:
-                session.execute(
-                    "DELETE FROM memory_leases WHERE thread = ? AND holder = ?", self._key
-                )
+def _keep(database: Database, key: tuple[int, int], done: threading.Event, until: float) -> None:
+    with suppress(StorageError):
+        while not done.wait(_TERM_SECONDS / 4) and time.monotonic() < until:
+            _take(database, key)
+        with database.write(flush=False) as session:
+            session.execute("DELETE FROM memory_leases WHERE thread = ? AND holder = ?", key)

@@ -5,16 +5,16 @@ would span every user, and a small user's messages would drown in it.
 """
 
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage import planner
-from langmem_rolling.storage.columns import WITHIN, Bounds, among
-from langmem_rolling.storage.postgres import Encoded
+from langmem_rolling.storage.columns import WITHIN, Bounds
+from langmem_rolling.storage.postgres_pipeline import Encoded
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.storage.vectors import Nearest, Values, Vector
+from langmem_rolling.storage.vectors import Nearest, Values, Vectors
 
 TABLE = "memory_pgvectors"
 
@@ -23,11 +23,11 @@ _OLDEST = (0, 7)
 _OR_DO_WITHOUT = "Or pass embeddings=None: keyword recall needs no extension."
 
 
-class PgVectors:
-    """`Vectors` in a table that exists only once a memory with embeddings has opened."""
+class PgVectors(Vectors):
+    """Vectors in a table that exists only once a memory with embeddings has opened."""
 
-    def __init__(self) -> None:
-        self._schema: str | None = None
+    table = TABLE
+    _schema: str | None = None
 
     def install(self, session: Session) -> None:
         if session.has_table(TABLE):
@@ -51,19 +51,12 @@ class PgVectors:
         session.execute(f"ALTER TABLE {TABLE} ALTER vector SET STORAGE MAIN")
         planner.set_statistics(session)
 
-    def insert(
-        self, session: Session, scope: int, embedder: str, vectors: Sequence[Vector]
-    ) -> None:
-        session.execute_many(
-            f"""INSERT INTO {TABLE} (scope, embedder, place, created_at, vector)
-                VALUES (?, ?, ?, ?, ?)""",
-            [(scope, embedder, place, at, _encode(values)) for place, at, values in vectors],
-        )
-
     def delete(self, session: Session, scope: int, places: Collection[int]) -> None:
         if session.has_table(TABLE):
-            chosen, keys = among(session, "place", places)
-            session.execute(f"DELETE FROM {TABLE} WHERE scope = ? AND {chosen}", [scope, keys])
+            super().delete(session, scope, places)
+
+    def _encode(self, values: Values) -> Encoded:
+        return Encoded(struct.pack(">HH", len(values), 0) + values.astype(">f2").tobytes())
 
     def nearest(
         self, session: Session, scope: int, embedder: str, query: Values, limit: int, bounds: Bounds
@@ -72,7 +65,7 @@ class PgVectors:
         rows = session.execute(
             f"""SELECT place, vector OPERATOR({self._home(session)}.<#>) ? FROM {TABLE}
                 WHERE scope = ? AND embedder = ? AND {WITHIN} ORDER BY 2, 1 LIMIT ?""",
-            [_encode(query), scope, embedder, *bounds, limit],
+            [self._encode(query), scope, embedder, *bounds, limit],
         )
         places = np.array([place for place, _ in rows], np.int64)
         return Nearest(places, -np.array([distance for _, distance in rows], np.float64))
@@ -113,7 +106,3 @@ def _create_extension(session: Session) -> None:
             "Embeddings need the pgvector extension, which this role can't create. Have a "
             f"superuser run CREATE EXTENSION vector in this database. {_OR_DO_WITHOUT}"
         ) from error
-
-
-def _encode(values: Values) -> Encoded:
-    return Encoded(struct.pack(">HH", len(values), 0) + values.astype(">f2").tobytes())

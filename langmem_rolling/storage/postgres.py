@@ -3,15 +3,13 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import psycopg
-from psycopg.adapt import Dumper
-from psycopg.pq import Format, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from langmem_rolling._internal import telemetry
@@ -20,113 +18,92 @@ from langmem_rolling._internal.workers import stop_sharing_thread
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage.migrate import COUNT_APPLIED, check_not_migrated, migrate
 from langmem_rolling.storage.postgres_pipeline import Connection, Statement
-from langmem_rolling.storage.postgres_pool import MAX_CONNECTIONS, PATIENCE_SECONDS, Pool
-from langmem_rolling.storage.protocol import LOCK_RETRY_SECONDS, Params, Session
+from langmem_rolling.storage.postgres_pool import MAX_CONNECTIONS, Pool
+from langmem_rolling.storage.protocol import LOCK_RETRY_SECONDS, PATIENCE_SECONDS, Params, Session
 
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # A writer must see what was committed while it waited for its lock, whatever the server's default.
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
-# Every query has an index. A scan that was planned while a table was small would outlive that.
-_SETTINGS = f"""SELECT set_config('lock_timeout', '{PATIENCE_SECONDS}s', true),
-    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"""
 # The hash keeps clear of the app's own advisory locks, and of other schemas' memories.
 _LOCK_KEY = "hashtextextended(concat('langmem_rolling.', current_schema()), ?)"
 _WRITES = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b")
+_QUERIES = re.compile(r"\s*SELECT\b", re.IGNORECASE)
 _MOST_QUEUED = 500
-_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+_TABLES = "FROM pg_tables WHERE schemaname = current_schema()"
 _OURS = "^(memory_[a-z_]+|checkpoints|checkpoint_blobs|checkpoint_writes)$"
 
-
-@dataclass(frozen=True)
-class Encoded:
-    """A parameter in the server's binary form, of whichever type its statement expects."""
-
-    data: bytes
-
-
-class _EncodedDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, obj: Encoded) -> bytes:
-        return obj.data
-
-
-psycopg.adapters.register_dumper(Encoded, _EncodedDumper)
+_lines: WeakValueDictionary[tuple[Pool, int], threading.Semaphore] = WeakValueDictionary()
+"""By scope, where this process's waiters for a lock queue."""
+after_fork(Pool, lambda _: _lines.clear())
 
 
 class PostgresSession:
-    """A `Session` that sends nothing until it needs an answer, and only then takes a connection."""
+    """A `Session` that sends nothing until it needs an answer, and only then takes a connection.
+
+    No write is sent before the session has passed its gate: one statement that tries for the
+    first lock, and counts the migrations. Until then it can start again without any loss, so it
+    waits for that lock without a connection.
+    """
 
     dialect: Literal["postgres"] = "postgres"
 
     def __init__(self, pool: Pool, begin: str, migrations: int | None) -> None:
-        self._pool, self._migrations = pool, migrations
-        self._opening = [Statement(begin), Statement(_SETTINGS)]
-        if (path := pool.search_path) is not None:
-            self._opening.append(Statement("SELECT set_config('search_path', ?, true)", [path]))
-        if migrations is not None:
-            self._opening.append(Statement(COUNT_APPLIED))
+        self._pool, self._begin, self._migrations = pool, begin, migrations
         self._connection: Connection | None = None
         self._queued: list[Statement] = []
         self._locks: set[tuple[int, bool]] = set()
-        self._first_lock: tuple[int, bool] | None = None
-        """The lock to take before the next statement, while starting again would lose nothing."""
+        self._gate: Statement | None = None if migrations is None else ("SELECT true", [])
         self._has_only_read = True
 
     @property
     def connection(self) -> Connection:
         """The transaction's connection, with all that was queued sent."""
-        self._take_first_lock()
         self._has_only_read = False
-        return self._flush()[0]
+        self._flush()
+        assert self._connection
+        return self._connection
 
     def execute(self, sql: str, params: Params = ()) -> list[Any]:
         if _WRITES.match(sql) and "RETURNING" not in sql:
             self.execute_many(sql, [params])
             return []
-        connection, result = self._answer(Statement(sql, params))
-        return connection.rows(result)
+        return self._rows(self._answer(sql, params))
 
     def execute_many(self, sql: str, rows: Iterable[Params]) -> None:
         for params in rows:
-            self._take_first_lock()
             self._has_only_read = False
-            self._queued.append(Statement(sql, params))
+            self._queued.append((sql, params))
             if len(self._queued) >= _MOST_QUEUED:
                 self._flush()
 
     def records(self, sql: str, params: Params) -> list[dict[str, Any]]:
         """Run a query, and return its rows by the names of their columns."""
-        connection, result = self._answer(Statement(sql, params))
+        result = self._answer(sql, params)
         names = [(result.fname(at) or b"").decode() for at in range(result.nfields)]
-        return [dict(zip(names, row, strict=True)) for row in connection.rows(result)]
+        return [dict(zip(names, row, strict=True)) for row in self._rows(result)]
 
     def lock(self, scope: int, *, shared: bool = False) -> None:
         if {(scope, False), (scope, shared)} & self._locks:
             return
+        function = f"advisory_xact_lock{'_shared' if shared else ''}({_LOCK_KEY})"
         if self._has_only_read and not self._locks:
-            self._first_lock = scope, shared
+            self._gate = f"SELECT pg_try_{function}", [scope]
         else:
             # With something to lose, it has to wait on the server, which also finds deadlocks.
             stop_sharing_thread()
-            self.execute_many(_locking("pg_advisory_xact_lock", shared), [[scope]])
+            self.execute_many(f"SELECT pg_{function}", [[scope]])
         self._locks.add((scope, shared))
 
     def has_table(self, name: str) -> bool:
-        return bool(self.execute(f"{_TABLES} AND tablename = ?", [name]))
+        return bool(self.execute(f"SELECT 1 {_TABLES} AND tablename = ?", [name]))
 
     def commit(self) -> None:
-        if self._queued and self._connection is None:
-            # The schema has yet to be checked.
-            self._flush()
-        if self._connection is None:
-            return
-        status = self._connection.pgconn.transaction_status
-        # COMMIT would undo a failed transaction without a word.
-        if status == TransactionStatus.INERROR:
+        if self._connection and self._connection.has_failed:
+            # COMMIT would undo it without a word.
             raise StorageError(f"A statement failed, so {self._pool.name} was not changed.")
-        if status != TransactionStatus.IDLE:
-            self._connection.send([*self._queued, Statement("COMMIT")])
+        if self._connection or self._queued:
+            self.execute_many("COMMIT", [()])
+            self._flush()
 
     def close(self) -> None:
         """Undo what is not committed, and give the connection back."""
@@ -143,79 +120,66 @@ class PostgresSession:
         finally:
             self._pool.give_back(connection)
 
-    def _answer(self, statement: Statement) -> tuple[Connection, PGresult]:
-        is_query = statement.sql.lstrip()[:6].upper() == "SELECT"
-        results = self._take_first_lock(statement) if is_query else self._take_first_lock()
-        self._has_only_read &= is_query
-        if not (is_query and results):
-            self._queued.append(statement)
-            _, results = self._flush()
+    def _rows(self, result: PGresult) -> list[Any]:
         assert self._connection
-        return self._connection, results[-1]
+        return self._connection.rows(result)
 
-    def _take_first_lock(self, *queries: Statement) -> list[PGresult]:
-        """Take it if it is due, and run queries under it. Waiting holds nothing that is shared."""
-        if self._first_lock is None:
-            return []
-        scope, shared = self._first_lock
-        attempt = Statement(_locking("pg_try_advisory_xact_lock", shared), [scope])
+    def _answer(self, sql: str, params: Params) -> PGresult:
+        self._has_only_read &= bool(_QUERIES.match(sql))
+        self._queued.append((sql, params))
+        return self._flush()[-1]
 
-        def tried() -> list[PGresult]:
-            self._queued = [attempt, *queries]
-            connection, results = self._flush()
-            if connection.rows(results[0]) == [(True,)]:
-                self._first_lock = None
-                return results
-            self.close()
-            return []
-
-        return tried() or _in_turn(self._pool, scope, tried)
-
-    def _flush(self) -> tuple[Connection, list[PGresult]]:
+    def _flush(self) -> list[PGresult]:
         queued, self._queued = self._queued, []
+        if self._gate is None:
+            return self._send(queued)
+        # A query can go with the gate, since running it twice does no harm.
+        queries = queued if self._has_only_read else []
+        results = self._try_gate(self._gate, queries) or self._wait_at_gate(self._gate, queries)
+        self._gate = None
+        return results if queries else self._send(queued)
+
+    def _try_gate(self, gate: Statement, queries: list[Statement]) -> list[PGresult]:
+        """Return the results, or none if the lock is taken. The transaction is then undone."""
+        (attempt, params), known = gate, self._migrations
+        results = self._send([(f"{attempt}, ({COUNT_APPLIED if known else 0})", params), *queries])
+        ((has_passed, applied),) = self._rows(results[0])
+        check_not_migrated(applied, known or 0)
+        if not has_passed:
+            self.close()
+        return results if has_passed else []
+
+    def _wait_at_gate(self, gate: Statement, queries: list[Statement]) -> list[PGresult]:
+        """Try until the lock is free. Of this process's waiters, one tries at a time."""
+        stop_sharing_thread()
+        (_, (scope,)), started, pause = gate, time.monotonic(), 0.001
+        try:
+            with _lines.setdefault((self._pool, scope), threading.Semaphore()):
+                while time.monotonic() < started + PATIENCE_SECONDS:
+                    time.sleep(pause)
+                    if results := self._try_gate(gate, queries):
+                        return results
+                    pause = min(2 * pause, LOCK_RETRY_SECONDS)
+        finally:
+            telemetry.lock_waits.record(time.monotonic() - started)
+        raise StorageError(
+            f"Can't use the database {self._pool.name}: another writer has kept its lock for "
+            f"{PATIENCE_SECONDS} seconds. End its transaction and try again."
+        )
+
+    def _send(self, statements: list[Statement], tries: int = MAX_CONNECTIONS) -> list[PGresult]:
         if self._connection:
-            return self._connection, self._connection.send(queued) if queued else []
+            return self._connection.send(statements) if statements else []
+        connection = self._connection = self._pool.take()
+        opening = [(self._begin, ()), *connection.setting_up]
+        try:
+            return connection.send([*opening, *statements])[len(opening) :]
+        except psycopg.OperationalError:
+            if not (connection.broken and tries):
+                raise
         # After a restart every idle connection is dead, which shows only once it is used.
-        for tries_left in reversed(range(MAX_CONNECTIONS + 1)):
-            connection = self._connection = self._pool.take()
-            try:
-                results = connection.send(self._opening + queued)
-                break
-            except psycopg.OperationalError:
-                if not (connection.broken and tries_left):
-                    raise
-                self.close()
-        if self._migrations is not None:
-            ((applied,),) = connection.rows(results[len(self._opening) - 1])
-            check_not_migrated(applied, self._migrations)
-        return connection, results[len(self._opening) :]
-
-
-def _locking(function: str, shared: bool) -> str:
-    return f"SELECT {function}{'_shared' if shared else ''}({_LOCK_KEY})"
-
-
-_lines: WeakValueDictionary[tuple[Pool, int], threading.Semaphore] = WeakValueDictionary()
-after_fork(_locking, lambda _: _lines.clear())
-
-
-def _in_turn(pool: Pool, scope: int, tried: Callable[[], list[PGresult]]) -> list[PGresult]:
-    """Try for a scope's lock until it is free. Of this process's waiters, one tries at a time."""
-    stop_sharing_thread()
-    started, pause = time.monotonic(), 0.001
-    try:
-        with _lines.setdefault((pool, scope), threading.Semaphore()):
-            while time.monotonic() < started + PATIENCE_SECONDS:
-                time.sleep(pause)
-                if results := tried():
-                    return results
-                pause = min(2 * pause, LOCK_RETRY_SECONDS)
-    finally:
-        telemetry.lock_waits.record(time.monotonic() - started)
-    raise StorageError(
-        f"Can't use the database {pool.name}: another writer has kept its lock for "
-        f"{PATIENCE_SECONDS} seconds. End its transaction and try again."
-    )
+        self.close()
+        return self._send(statements, tries - 1)
 
 
 @contextmanager
@@ -237,36 +201,32 @@ class PostgresDatabase:
     """A `Database` in which only the writers of one scope wait for each other."""
 
     def __init__(self, url: str) -> None:
-        self.pool = Pool(url)
+        self._pool = Pool(url)
         self._migrations: int | None = None
         try:
-            if self.pool.encoding not in ("UTF8", "SQL_ASCII"):
-                raise StorageError(
-                    f"{self.pool.name} has the encoding {self.pool.encoding}, which can't hold "
-                    "every language. Use a database that was created with ENCODING 'UTF8'."
-                )
             self._migrations = migrate(self)
         except BaseException:
             self.close()
             raise
 
     def read(self) -> AbstractContextManager[PostgresSession]:
-        return transaction(self.pool)
+        return transaction(self._pool)
 
     def write(self, *, flush: bool = True) -> AbstractContextManager[Session]:
         # Always flushed: a run can outlive the server's crash, and would build on what was lost.
-        return transaction(self.pool, _BEGIN_WRITE, self._migrations)
+        return transaction(self._pool, _BEGIN_WRITE, self._migrations)
 
     def scrub(self, *, wait: bool = True) -> None:
         with self.read() as session:
             ((tables,),) = session.execute(
-                f"""SELECT string_agg(quote_ident(current_schema()) || '.' || tablename, ', ')
-                    FROM ({_TABLES}) AS tables WHERE tablename ~ '{_OURS}'"""
+                f"""SELECT string_agg(quote_ident(schemaname) || '.' || tablename, ', ')
+                    {_TABLES} AND tablename ~ '{_OURS}'"""
             )
             session.connection.commit()
             stop_sharing_thread()
             # Unlike VACUUM FULL, which would rewrite the files, this keeps nobody waiting.
             session.connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}")
+            session.close()
 
     def close(self) -> None:
-        self.pool.close()
+        self._pool.close()

@@ -1,45 +1,70 @@
 """Sends PostgreSQL several statements in one round trip.
 
-psycopg's cursors take as much CPU for a statement in a pipeline as for one alone, which over a
-turn is more than all of the memory's own work. So this uses the libpq wrapper below them.
+psycopg's own pipeline mode takes nearly three times the CPU for four statements. So this uses
+`psycopg.pq`, the libpq wrapper below its cursors.
 """
 
 import re
-from collections.abc import Sequence
+import selectors
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import count
-from typing import Any, NamedTuple
+from itertools import compress, count
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Any
 
 import psycopg
-from psycopg import generators
-from psycopg.abc import PQGen
-from psycopg.adapt import PyFormat, Transformer
+from psycopg.adapt import Dumper, PyFormat, Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus, Format
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from langmem_rolling.storage.protocol import Params
 
+Statement = tuple[str, Params]
+"""SQL with `?` or `%s` placeholders, and its parameters."""
+
 _MOST_PREPARED = 500
+# `select` refuses a descriptor over 1,023, and Windows has nothing else.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-class Statement(NamedTuple):
-    """SQL with `?` or `%s` placeholders, and its parameters."""
+class Encoded(bytes):
+    """A parameter in the server's binary form, of whichever type its statement expects."""
 
-    sql: str
-    params: Params = ()
+
+class _EncodedDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, obj: Encoded) -> bytes:
+        return bytes(obj)
 
 
 class Connection(psycopg.Connection[Any]):
     """A connection in autocommit mode, on which psycopg itself prepares nothing."""
 
-    def set_up(self) -> None:
+    def set_up(self, settings: Mapping[str, str]) -> None:
+        self.adapters.register_dumper(Encoded, _EncodedDumper)
         self._adapter, self._numbers = Transformer(self), count()
         self._statements: dict[object, bytes] = {}
+        self._socket = _Selector()
+        self._socket.register(self.fileno(), EVENT_READ)
         # A pooler such as PgBouncer makes up a process id. It may give each transaction another
-        # of the server's connections, where our prepared statements would be missing.
-        is_direct = self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,)
-        self._room = _MOST_PREPARED if is_direct else 0
+        # of the server's connections, without our prepared statements and our settings.
+        is_pooled = self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
+        self._room = 0 if is_pooled else _MOST_PREPARED
+        changes = ", ".join(f"set_config('{name}', ?, {is_pooled})" for name in settings)
+        self.setting_up: list[Statement] = [(f"SELECT {changes}", list(settings.values()))]
+        """What each transaction must run first."""
+        if not is_pooled:
+            self.send([self.setting_up.pop()])
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a statement of this transaction has failed, or could not be sent."""
+        pgconn = self.pgconn
+        return (
+            bool(pgconn.pipeline_status) or pgconn.transaction_status == TransactionStatus.INERROR
+        )
 
     def send(self, statements: Sequence[Statement]) -> list[PGresult]:
         """Run statements in order, and return their results. An error skips the rest."""
@@ -60,13 +85,13 @@ class Connection(psycopg.Connection[Any]):
                 pgconn.send_query_params(_numbered(sql), values, types, formats, Format.BINARY)
             wanted.append(True)
         pgconn.pipeline_sync()
-        *results, _ = self.wait(self._results(len(wanted) + 1))
+        results = self._results(len(wanted))
         pgconn.exit_pipeline_mode()
         for result in results:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise error_from_result(result)
         self._statements |= new
-        return [result for result, is_wanted in zip(results, wanted, strict=True) if is_wanted]
+        return list(compress(results, wanted))
 
     def rows(self, result: PGresult) -> list[Any]:
         if not result.ntuples:
@@ -76,14 +101,26 @@ class Connection(psycopg.Connection[Any]):
         self._adapter.set_pgresult(None)
         return rows
 
-    def _results(self, expected: int) -> PQGen[list[PGresult]]:
-        yield from generators.send(self.pgconn)
-        results = []
-        for _ in range(expected):
-            results += yield from generators.fetch_many(self.pgconn)
-        if len(results) != expected:
-            raise psycopg.OperationalError("the server closed the connection")
+    def _results(self, expected: int) -> list[PGresult]:
+        """Send what libpq holds, and read the commands' results and the pipeline's end."""
+        pgconn, results = self.pgconn, list[PGresult]()
+        while pgconn.flush():
+            self._socket.modify(pgconn.socket, EVENT_READ | EVENT_WRITE)
+            self._receive()
+            self._socket.modify(pgconn.socket, EVENT_READ)
+        while len(results) <= expected:
+            while pgconn.is_busy():
+                self._receive()
+            if (result := pgconn.get_result()) is None:
+                raise psycopg.OperationalError("the server closed the connection")
+            results.append(result)
+            # None follows each command's result.
+            pgconn.get_result()
         return results
+
+    def _receive(self) -> None:
+        self._socket.select()
+        self.pgconn.consume_input()
 
 
 @lru_cache(_MOST_PREPARED)

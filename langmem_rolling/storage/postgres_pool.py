@@ -4,6 +4,7 @@ import os
 import time
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -12,14 +13,16 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from langmem_rolling._internal.forks import new_lock
 from langmem_rolling.errors import StorageError
 from langmem_rolling.storage.postgres_pipeline import Connection
-from langmem_rolling.storage.postgres_url import connection_options, describe, split_search_path
+from langmem_rolling.storage.postgres_url import read_url
+from langmem_rolling.storage.protocol import PATIENCE_SECONDS
 
 MAX_CONNECTIONS = 10
-PATIENCE_SECONDS = 120
 RESTART_SECONDS = 5.0
 """How long a server that has answered before is given to come back."""
 
 _RETRY_SECONDS = 0.5
+# Every query has an index. A scan that was planned while a table was small would outlive that.
+_SETTINGS = {"lock_timeout": f"{PATIENCE_SECONDS}s", "enable_seqscan": "off", "jit": "off"}
 _LOST = "The connection was lost. Try again once the server is back."
 # By SQLSTATE, or by its class.
 _CURES = {
@@ -38,14 +41,18 @@ class Pool:
     """Lends connections from one of psycopg's pools in each process."""
 
     def __init__(self, url: str) -> None:
-        options, self.search_path = split_search_path(connection_options(url))
-        self.name = describe(options)
+        self.name, options, settings = read_url(url)
         self._options: dict[str, Any] = options | {"autocommit": True, "prepare_threshold": None}
+        self._set_up = partial(Connection.set_up, settings=_SETTINGS | settings)
         # A forked child must neither use nor close its parent's connections.
         self._pools: dict[int, ConnectionPool[Connection]] = {}
         self._opening = new_lock()
         self.close = weakref.finalize(self, _close, self._pools)
-        self.encoding = self._probe()
+        if (encoding := self._probe()) not in ("UTF8", "SQL_ASCII"):
+            raise StorageError(
+                f"{self.name} has the encoding {encoding}, which can't hold every language. "
+                "Use a database that was created with ENCODING 'UTF8'."
+            )
 
     def take(self) -> Connection:
         started, failures = time.monotonic(), set()
@@ -84,7 +91,7 @@ class Pool:
                 self._pools[os.getpid()] = ConnectionPool(
                     connection_class=Connection,
                     kwargs=self._options,
-                    configure=Connection.set_up,
+                    configure=self._set_up,
                     min_size=0,
                     max_size=MAX_CONNECTIONS,
                     # Callers retry at their own pace. The pool would back off for minutes.
@@ -97,7 +104,8 @@ class Pool:
     def _probe(self) -> str | None:
         """Connect on this thread, to learn the database's encoding or why it can't be reached."""
         try:
-            with psycopg.connect(**self._options) as connection:
+            with Connection.connect(**self._options) as connection:
+                self._set_up(connection)
                 return connection.info.parameter_status("server_encoding")
         except (psycopg.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("\n")[0].split())

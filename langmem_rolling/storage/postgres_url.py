@@ -24,8 +24,11 @@ _CONNECT_SECONDS = "5"
 _SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", re.IGNORECASE)
 
 
-def connection_options(url: str) -> dict[str, Any]:
-    """Return libpq's options for a URL, or for a string of `key=value` pairs."""
+def read_url(url: str) -> tuple[str, dict[str, Any], dict[str, str]]:
+    """Return a name that is safe to show, libpq's options, and the settings to make once connected.
+
+    A string of `key=value` pairs is read too.
+    """
     given = _parse(url.strip())
     if given is None:
         raise InvalidInputError(
@@ -34,23 +37,16 @@ def connection_options(url: str) -> dict[str, Any]:
             "and percent-encode any @ / ? & % or space in a value, as urllib.parse.quote(value, "
             'safe="") does.'
         )
+    port = f":{given['port']}" if "port" in given else ""
+    name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
     patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)}
-    return {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
-
-
-def split_search_path(options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
-    """Take the search path out of libpq's `options`, which PgBouncer refuses."""
-    given = options.get("options", os.environ.get("PGOPTIONS", ""))
-    if not (paths := _SEARCH_PATH.findall(given)):
-        return options, None
-    rest = _SEARCH_PATH.sub("", given).strip()
-    return options | {"options": rest}, re.sub(r"\\(.)", r"\1", paths[-1])
-
-
-def describe(options: dict[str, Any]) -> str:
-    """Name a database by its host, port and name alone."""
-    port = f":{options['port']}" if "port" in options else ""
-    return f"postgresql://{options.get('host', '')}{port}/{options.get('dbname', '')}"
+    options, settings = {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}, {}
+    # PgBouncer refuses a search path among the options at start-up.
+    at_start = options.get("options", os.environ.get("PGOPTIONS", ""))
+    for path in _SEARCH_PATH.findall(at_start):
+        options["options"] = _SEARCH_PATH.sub("", at_start).strip()
+        settings["search_path"] = re.sub(r"\\(.)", r"\1", path)
+    return name, options, settings
 
 
 def _parse(url: str) -> dict[str, Any] | None:

@@ -2,16 +2,15 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from langmem_rolling._internal.forks import after_fork, new_lock
 from langmem_rolling.storage import threads
-from langmem_rolling.storage.columns import EVERYWHERE, Bounds, among
+from langmem_rolling.storage.columns import EVERYWHERE, Bounds
 from langmem_rolling.storage.entries import scope_and_kind
 from langmem_rolling.storage.protocol import Session
-from langmem_rolling.storage.vectors import Nearest, Values, Vector
+from langmem_rolling.storage.vectors import Nearest, Values, Vectors
 
 # Half precision moves a cosine by about 0.0001, and halves both the file and the cache.
 _STORED = np.dtype("<f2")
@@ -21,8 +20,10 @@ _PAGE = 2_048
 _OF_EMBEDDER = "FROM memory_vectors WHERE scope = ? AND embedder = ?"
 
 
-class SqliteVectors:
-    """`Vectors` that keep the indexes of the scopes searched last."""
+class SqliteVectors(Vectors):
+    """Keeps the indexes of the scopes that were searched last."""
+
+    table = "memory_vectors"
 
     def __init__(self) -> None:
         self._indexes: OrderedDict[tuple[int, str], _Index] = OrderedDict()
@@ -33,21 +34,8 @@ class SqliteVectors:
     def install(self, session: Session) -> None:
         """The migrations made the table."""
 
-    def insert(
-        self, session: Session, scope: int, embedder: str, vectors: Sequence[Vector]
-    ) -> None:
-        session.execute_many(
-            """INSERT INTO memory_vectors (scope, embedder, place, created_at, vector)
-               VALUES (?, ?, ?, ?, ?)""",
-            [
-                (scope, embedder, place, created_at, values.astype(_STORED).tobytes())
-                for place, created_at, values in vectors
-            ],
-        )
-
-    def delete(self, session: Session, scope: int, places: Collection[int]) -> None:
-        chosen, keys = among(session, "place", places)
-        session.execute(f"DELETE FROM memory_vectors WHERE scope = ? AND {chosen}", [scope, keys])
+    def _encode(self, values: Values) -> bytes:
+        return values.astype(_STORED).tobytes()
 
     def nearest(
         self, session: Session, scope: int, embedder: str, query: Values, limit: int, bounds: Bounds
