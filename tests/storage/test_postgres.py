@@ -169,12 +169,33 @@ def test_writers_of_different_users_do_not_wait_for_each_other(postgres_url):
         assert pool.submit(write_other).result(timeout=30) == 1
 
 
-def test_a_write_whose_error_was_swallowed_is_not_acknowledged(postgres_url):
+@pytest.mark.parametrize("failing", [["SELECT nothing"], ["SELECT ?", ["\ud800"]]])
+def test_a_write_whose_error_was_swallowed_is_not_acknowledged(postgres_url, failing):
     database, refusal = connect(postgres_url), pytest.raises(StorageError, match="not changed")
     with closing(database), refusal, database.write() as session:
         threads.ensure_scope(session, "ming")
         with suppress(Exception):
-            session.execute("SELECT nothing")
+            session.execute(*failing)
+    assert run_sql(postgres_url, "SELECT * FROM memory_scopes") == []
+
+
+def test_a_write_that_fails_on_its_way_with_the_commit_undoes_all(postgres_url):
+    database, refusal = connect(postgres_url), pytest.raises(StorageError, match="duplicate key")
+    with closing(database), refusal, database.write() as session:
+        session.execute_many("INSERT INTO memory_scopes (user_id) VALUES (?)", ["a", "b", "a"])
+    assert run_sql(postgres_url, "SELECT * FROM memory_scopes") == []
+
+
+def test_a_round_trip_may_fill_the_socket_in_both_directions(postgres_url):
+    large = os.urandom(4 * 2**20)
+    with closing(connect(postgres_url)) as database, database.read() as session:
+        session.execute_many("SELECT ?", [[large]] * 8)
+        assert session.execute("SELECT ?", [large]) == [(large,)]
+
+
+def test_a_search_path_that_the_server_cannot_read_is_named(postgres_server):
+    with pytest.raises(StorageError, match=r'invalid value for parameter "search_path"'):
+        connect(with_options(postgres_server, options="-csearch_path=a,,b"))
 
 
 def test_the_planners_statistics_hold_no_text_that_an_erasure_would_miss(postgres_url):
@@ -202,6 +223,18 @@ def test_no_statement_is_prepared_behind_a_pooler(postgres_url, monkeypatch, poo
             session.execute("SELECT 42")
         kept = session.execute("SELECT 1 FROM pg_prepared_statements WHERE statement = 'SELECT 42'")
     assert len(kept) == prepared
+
+
+@pytest.mark.parametrize(("pooler", "afterwards"), [(False, "2min"), (True, "0")])
+def test_no_setting_outlives_its_transaction_behind_a_pooler(
+    postgres_url, monkeypatch, pooler, afterwards
+):
+    if pooler:
+        monkeypatch.setattr("psycopg.ConnectionInfo.backend_pid", -7)
+    with closing(connect(postgres_url)) as database, database.read() as session:
+        assert session.execute("SHOW lock_timeout") == [("2min",)]
+        session.connection.commit()
+        assert session.execute("SHOW lock_timeout") == [(afterwards,)]
 
 
 def test_the_tables_can_be_partitioned_by_user(postgres_url):

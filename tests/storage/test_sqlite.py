@@ -1,14 +1,17 @@
 """What is particular to SQLite: files that can't be used, and a database in memory."""
 
+import asyncio
 import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from langmem_rolling import RollingMemory
 from langmem_rolling.errors import InvalidInputError, StorageError
-from langmem_rolling.storage import threads
+from langmem_rolling.storage import sqlite, threads
 from langmem_rolling.storage.connect import connect
 
 
@@ -87,6 +90,45 @@ def test_threads_share_one_database_in_memory():
 
     with closing(connect(":memory:")) as database, ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(add, map(str, range(40)))) == list(range(1, 41))
+
+
+def test_databases_in_memory_begin_alike_and_stay_apart(tmp_path):
+    def contents(database):
+        with database.read() as session:
+            tables = ("memory_migrations", "memory_scopes", "sqlite_stat1")
+            return [sorted(session.execute(f"SELECT * FROM {table}")) for table in tables]
+
+    with closing(connect(":memory:")) as first, first.write() as session:
+        threads.ensure_scope(session, "ming")
+    with closing(connect(":memory:")) as second, closing(connect(tmp_path / "new.db")) as file:
+        assert contents(second) == contents(file)
+
+
+async def test_writers_that_wait_behind_a_long_write_hold_up_no_reader(tmp_path):
+    async with RollingMemory(database=tmp_path / "memory.db") as memory:
+        await memory.aadd("Hello.", thread_id="t")
+        with closing(sqlite3.connect(tmp_path / "memory.db")) as other_program:
+            other_program.execute("BEGIN IMMEDIATE")
+            # More than there are shared threads.
+            queued = [asyncio.create_task(memory.aadd(f"{n}", thread_id="t")) for n in range(40)]
+            await asyncio.sleep(0)
+            assert len(await asyncio.wait_for(memory.ahistory("t"), 30)) == 1
+        await asyncio.gather(*queued)
+        assert len(memory.history("t")) == 41
+
+
+def test_the_time_in_the_queue_counts_against_a_writers_patience(tmp_path, monkeypatch):
+    def patience():
+        with database.write() as session:
+            return session.execute("PRAGMA busy_timeout")[0][0]
+
+    seconds = iter([0, 0, 100])
+    with closing(connect(tmp_path / "memory.db")) as database:
+        with monkeypatch.context() as patch:
+            patch.setattr(sqlite, "time", SimpleNamespace(monotonic=lambda: next(seconds, 100)))
+            patch.setattr(database, "_writing_since", 0)
+            assert patience() == 20_000
+        assert patience() == 120_000
 
 
 def test_too_old_a_sqlite_is_named_before_any_file_is_made(tmp_path, monkeypatch):
