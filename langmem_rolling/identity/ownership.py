@@ -103,6 +103,10 @@ def _locked(session: Session, name: str, chain: str, user_id: str | None) -> Thr
         scope = next((other.scope for other in family if other.chain), None)
         scope = scope or threads.ensure_scope(session, user_id)
         thread = threads.create(session, name, chain, scope)
+    elif user_id and not thread.user_id and (owner := threads.find_scope(session, user_id)):
+        # A claim needs this lock too, and only a first lock is waited for without a connection.
+        session.lock(owner)
+        thread = threads.get(session, thread.id)
     # On SQLite the transaction had the whole file to itself before the thread was read.
     return thread if session.dialect == "sqlite" else threads.locked(session, thread)
 

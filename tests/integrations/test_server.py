@@ -209,7 +209,7 @@ def test_a_stateless_run_recalls_and_leaves_nothing(server):
 
 
 @pytest.mark.parametrize("graph", ["agent", "deep"])
-def test_a_long_thread_is_trimmed_in_the_state_and_whole_in_the_archive(server, graph):
+def test_a_long_thread_is_whole_in_the_state_and_summarised_in_the_window(server, graph):
     alice, thread = server.alice, new_thread(server.alice)
     said = [f"Part {n} for {graph}. " + f"{graph}{n} goes on. " * 500 for n in range(6)]
     for text in said:
@@ -217,8 +217,8 @@ def test_a_long_thread_is_trimmed_in_the_state_and_whole_in_the_archive(server, 
         assert "error" not in [event.event for event in events]
     assert [message.text for message in server.memory.history(thread)[::2]] == said
     state = alice.threads.get_state(thread)["values"]["messages"]
-    assert len(state) < 12 and "<summary" in state[0]["content"]
-    assert state[-2]["content"] == said[-1]
+    assert [message["content"] for message in state[::2]] == said
+    assert server.memory.explain(thread, state[-1]["id"]).summaries
 
 
 def test_a_deep_agent_pauses_delegates_and_files(server):

@@ -17,9 +17,11 @@ from tests.support.chats import contents
 async def test_turns_that_wait_for_their_user_take_no_shared_thread_or_connection(postgres_url):
     async with RollingMemory(database=postgres_url) as memory, asyncio.timeout(60):
         await memory.aadd("Hello.", thread_id="0", user_id="busy")
+        for n in range(1, 13):
+            await memory.aadd("Before signing in.", thread_id=f"{n}")
         with closing(connect(postgres_url)) as other_worker, other_worker.write() as session:
             threads.locked(session, threads.find(session, "0"))
-            # More than there are threads or connections, in an old thread and in new ones.
+            # More than there are threads or connections, in old, claimed and new threads.
             queued = [
                 asyncio.create_task(memory.aprepare(f"Q{n}", thread_id=f"{n % 20}", user_id="busy"))
                 for n in range(40)
@@ -29,7 +31,7 @@ async def test_turns_that_wait_for_their_user_take_no_shared_thread_or_connectio
             assert answered.messages[-1].text.endswith("Hi.")
             assert not any(task.done() for task in queued)
         await asyncio.gather(*queued)
-        assert sum(thread.messages for thread in await memory.athreads("busy")) == 41
+        assert sum(thread.messages for thread in await memory.athreads("busy")) == 53
 
 
 @pytest.fixture

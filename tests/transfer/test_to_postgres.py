@@ -94,7 +94,7 @@ def test_an_interrupted_graph_resumes_and_new_rows_get_new_ids(source, postgres_
     for database in (source, postgres_url):
         with open_memory(database) as memory:
             state = approval(memory).invoke(Command(resume="approved"), CONFIG)
-            assert [message.text for message in state["messages"]] == [
+            assert [message.text for message in state["messages"][-2:]] == [
                 "Buy tea.",
                 "Order approved.",
             ]
