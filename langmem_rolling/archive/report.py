@@ -2,8 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import accumulate
 from operator import attrgetter
@@ -17,12 +17,11 @@ from langmem_rolling.messages.identity import hash_text, is_pinned
 from langmem_rolling.messages.providers.limits import window_limit
 from langmem_rolling.messages.text import full_text, role_of
 from langmem_rolling.storage import messages, summaries, threads
-from langmem_rolling.storage.facts import REF_PREFIX
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.summaries import Summary
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.types import Explanation, Fact, Source
+from langmem_rolling.types import Explanation, Fact
 from langmem_rolling.window.draft import Draft, Frame, load_contents
 from langmem_rolling.window.explain import explanations
 from langmem_rolling.window.tokens import REPLY_PRIMING, Counter
@@ -31,102 +30,29 @@ Point = tuple[int, int]
 """A count of messages, and a count of tokens."""
 
 _MOST_POINTS = 1_000
-MAX_CHARACTERS = 4_000
-MAX_SOURCES = 5
+_MOST_CHARACTERS = 4_000
+_MOST_SOURCES = 5
 _BATCH = 1_000
 
 
-class Said(NamedTuple):
-    """A message, without its text."""
-
-    position: int
-    created_at: datetime
-    tokens: int
-
-
-class Mark(NamedTuple):
-    """A compaction, after `at` messages."""
-
-    at: int
-    before: int
-    after: int
-    summary: Summary
-
-
-@dataclass(frozen=True)
-class Curve:
-    window: list[Point]
-    archive: list[Point]
-    """What the window would be if nothing were compressed."""
-    marks: list[Mark]
-
-
-def trace(said: Sequence[Said], summaries: Sequence[Summary], tokens_now: int) -> Curve:
-    """Return the curve. It is exact at each compaction and at the end, and scaled between."""
-    totals = [0, *accumulate(message.tokens for message in said)]
-    stride = 1 + len(said) // _MOST_POINTS
-    marks = _marks(said, totals, summaries)
-    window: list[Point] = []
-    start, level = 0, 0
-    ends = [(mark.at, mark.before, mark.after) for mark in marks]
-    for stop, before, after in [*ends, (len(said), tokens_now, tokens_now)]:
-        scale = (before - level) / max(totals[stop] - totals[start], 1)
-        for at in range(start, stop, stride):
-            window.append((at, level + round((totals[at] - totals[start]) * scale)))
-        window += [(stop, before), (stop, after)]
-        start, level = stop, after
-    archive = [(at, totals[at]) for at in (*range(0, len(said), stride), len(said))]
-    return Curve(window, archive, marks)
-
-
-def _marks(said: Sequence[Said], totals: list[int], summaries: Sequence[Summary]) -> list[Mark]:
-    positions = [message.position for message in said]
-    times = list(accumulate((message.created_at for message in said), max))
-    marks: list[Mark] = []
-    for summary in sorted(summaries, key=lambda summary: summary.id):
-        if summary.tokens_before is None or summary.tokens_after is None:
-            continue
-        at, level = (marks[-1].at, marks[-1].after) if marks else (0, REPLY_PRIMING)
-        # It came after its stretch, and when the window had grown to the size that it recorded.
-        grown = bisect_left(totals, totals[at] + summary.tokens_before - level)
-        by_then = bisect_right(times, summary.created_at) or len(said)
-        at = max(at, bisect_left(positions, summary.stop), min(grown, by_then))
-        marks.append(Mark(at, summary.tokens_before, summary.tokens_after, summary))
-    return marks
-
-
-@dataclass(frozen=True)
 class Quote:
-    """A message as the page shows it."""
+    """As much of a message as the page shows. `omitted` counts the characters left off its end."""
 
-    ref: str
-    thread: str
-    position: int
-    role: str
-    name: str | None
-    created_at: datetime
-    tokens: int
-    pinned: bool
-    text: str
-    omitted: int
-    """How many characters were left off its end."""
+    def __init__(self, record: Record, thread: Thread, counter: Counter) -> None:
+        message, text = record.message, full_text(record.message)
+        self.thread, self.position, self.ref = thread.name, record.position, record.ref
+        self.role, self.name, self.created_at = role_of(message), message.name, record.created_at
+        self.tokens, self.pinned = counter.message(message), is_pinned(message)
+        self.text, self.omitted = text[:_MOST_CHARACTERS], max(0, len(text) - _MOST_CHARACTERS)
 
 
-@dataclass(frozen=True)
-class SummarySection:
-    """A summary, and what it replaced."""
-
-    summary: Summary
-    tokens: int
-    replaced_tokens: int
-    replaced_messages: int
-    quotes: list[Quote]
-    merged_from: list[Summary]
-    merged_into: Summary | None
+class Reply(NamedTuple):
+    request: Quote | None
+    quote: Quote
+    given: Explanation
 
 
-@dataclass(frozen=True)
-class Belief:
+class Belief(NamedTuple):
     """A fact, with the first of its sources."""
 
     fact: Fact
@@ -134,62 +60,112 @@ class Belief:
     quotes: list[Quote]
 
 
-@dataclass(frozen=True)
-class ExplainedReply:
-    """A reply, with the request before it and what the model was given."""
+class Mark(NamedTuple):
+    """A compaction after `at` messages, with the window's tokens before and after it."""
 
-    request: Quote | None
-    quote: Quote
-    given: Explanation
+    at: int
+    before: int
+    after: int
+    summary: Summary
 
 
-@dataclass(frozen=True)
-class Report:
-    thread: Thread
-    now: datetime
-    limit: int | None
-    said: list[Said]
-    curve: Curve
+@dataclass
+class Stretch:
+    """A summary, and what it replaced."""
+
+    summary: Summary
     tokens: int
-    """The window's size now, without recall."""
-    shares: dict[str, int]
-    working_notes: str
-    prompt: list[Quote]
-    carried: list[Quote]
-    recent: list[Quote]
-    recent_count: int
-    """How many recent messages there are, quoted or not."""
-    stretches: list[SummarySection]
-    beliefs: list[Belief]
-    replies: list[ExplainedReply]
-    titles: dict[str, str]
-    """Those of the user's threads, by their ids."""
+    replaced_tokens: int
+    replaced_messages: int
+    quotes: list[Quote]
+    merged_from: list[Summary] = field(default_factory=list)
+    merged_into: Summary | None = None
 
 
-def read_report(
-    core: Core, name: str, limit: int | None, last: int, progress: Callable[[int, int], None]
-) -> Report | None:
-    """Return the report on a thread, or None if it has no message.
+class Report:
+    """A thread as the page shows it, with the `last` of its replies and of its messages quoted.
 
-    With no `limit`, it is the one under which the thread's last reply was written.
+    With no `limit`, it takes the one under which the thread's last reply was written.
     """
-    counter = core.counter
-    with core.database.read() as session:
-        thread = threads.find(session, name)
-    known = current(core, thread.user_id) if thread and thread.user_id else []
-    with core.database.read() as session:
-        if (thread := threads.find(session, name)) is None:
-            return None
-        every = summaries.on_branch(session, thread)
+
+    def __init__(
+        self,
+        core: Core,
+        name: str,
+        limit: int | None,
+        last: int,
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self._core, self._last, self.now = core, last, core.settings.now()
+        with core.database.read() as session:
+            owner = (thread := threads.find(session, name)) and thread.user_id
+        facts = current(core, owner) if owner else []
+        listed = list_threads(core, owner, None, None) if owner else []
+        self.titles = {thread.id: thread.title for thread in listed if thread.title}
+        self.dates: list[datetime] = []
+        """Of each message. It stays empty if there is no such thread."""
+        self._positions: list[int] = []
+        self._totals = [0]
+        """By a count of messages, their tokens."""
+        with core.database.read() as session:
+            if thread := threads.find(session, name):
+                self.thread, every = thread, summaries.on_branch(session, thread)
+                quoted = self._read_messages(session, every, progress)
+                self.limit = limit or (self.replies[-1].given.limit if self.replies else None)
+                self._read_window(session, facts)
+                self.marks = list(self._marks(every))
+                self.stretches = list(self._stretches(every, quoted))
+
+    def archive_line(self) -> list[Point]:
+        """Return what the window would be if nothing were compressed."""
+        count = len(self.dates)
+        return [(at, self._totals[at]) for at in (*self._steps(0, count), count)]
+
+    def window_line(self) -> list[Point]:
+        """Return the size that each reply's window had, and estimates where none was recorded.
+
+        The estimates are exact at each compaction and at the end, and scaled between. They know
+        only of summaries, so they miss each clearing of old tool results.
+        """
+        estimates: list[Point] = []
+        start, level, totals = 0, 0, self._totals
+        end = len(self.dates), self.tokens, self.tokens, None
+        for stop, before, after, _ in [*self.marks, end]:
+            scale = (before - level) / max(totals[stop] - totals[start], 1)
+            for at in self._steps(start, stop):
+                estimates.append((at, level + round((totals[at] - totals[start]) * scale)))
+            estimates += [(stop, before), (stop, after)]
+            start, level = stop, after
+        sent = [(self._count(reply.quote.position), reply.given.tokens) for reply in self.replies]
+        if not sent:
+            return estimates
+        first, last = sent[0][0], sent[-1][0]
+        goes_on_unrecorded = any(mark.at > last + 1 for mark in self.marks)
+        earlier = [point for point in estimates if point[0] < first]
+        later = [point for point in estimates if point[0] > last and goes_on_unrecorded]
+        return earlier + sent + later
+
+    def _steps(self, start: int, stop: int) -> range:
+        return range(start, stop, 1 + len(self.dates) // _MOST_POINTS)
+
+    def _count(self, position: int) -> int:
+        """Return how many messages come before a position, which also counts erased ones."""
+        return bisect_left(self._positions, position)
+
+    def _read_messages(
+        self, session: Session, every: list[Summary], progress: Callable[[int, int], None]
+    ) -> list[Quote]:
+        """Measure every message, and return the last of those that summaries have replaced."""
+        thread, request = self.thread, None
         summarised = max((summary.stop for summary in every), default=0)
-        said: list[Said] = []
-        quoted: deque[Quote] = deque(maxlen=last)
-        answers: deque[tuple[int, Quote | None, Quote]] = deque(maxlen=last)
-        request = None
+        quoted: deque[Quote] = deque(maxlen=self._last)
+        answers: deque[tuple[int, Quote | None, Quote]] = deque(maxlen=self._last)
         for start in range(0, thread.length, _BATCH):
             for record in messages.branch(session, thread, start, start + _BATCH):
-                quote = _quote(record, name, counter)
-                said.append(Said(record.position, record.created_at, quote.tokens))
+                quote = Quote(record, thread, self._core.counter)
+                self.dates.append(record.created_at)
+                self._positions.append(record.position)
+                self._totals.append(self._totals[-1] + quote.tokens)
                 if record.position < summarised:
                     quoted.append(quote)
                 if quote.role == "user":
@@ -197,138 +173,81 @@ def read_report(
                 elif quote.role == "assistant":
                     answers.append((record.id, request, quote))
             progress(start + _BATCH, thread.length)
-        given = explanations(core, session, thread, [row for row, *_ in answers], {})
-        replies = [
-            ExplainedReply(asked, reply, given[row])
-            for row, asked, reply in answers
-            if row in given
+        given = explanations(self._core, session, thread, [row for row, *_ in answers], {})
+        self.replies = [
+            Reply(asked, said, given[row]) for row, asked, said in answers if row in given
         ]
-        limit = limit or (replies[-1].given.limit if replies else None)
-        draft = _draft(
-            session, core, thread, limit or window_limit(core.settings.max_tokens, core.model)
-        )
-        held = {f"{REF_PREFIX}{fact.id}" for fact in draft.facts}
-        beliefs = [
-            Belief(fact, fact.id in held, _sources(session, fact.sources, counter))
-            for fact in known
-        ]
-    if not said:
-        return None
-    prompt, carried, recent = (
-        [_quote(record, name, counter) for record in records]
-        for records in (
-            draft.contents.prompt,
-            draft.contents.carried,
-            draft.contents.recent[-last:],
-        )
-    )
-    facts = replace(draft.notes, summaries=(), working="").size(counter)
-    facts_and_summaries = replace(draft.notes, working="").size(counter)
-    shares = {
-        "prompt": sum(quote.tokens for quote in prompt),
-        "facts": facts,
-        "summaries": facts_and_summaries - facts,
-        "working": draft.notes.size(counter) - facts_and_summaries,
-        "carried": sum(quote.tokens for quote in carried),
-    }
-    shares["recent"] = max(0, draft.tokens - sum(shares.values()))
-    return Report(
-        thread,
-        core.settings.now(),
-        limit,
-        said,
-        trace(said, every, draft.tokens),
-        draft.tokens,
-        shares,
-        draft.notes.working,
-        prompt,
-        carried,
-        recent,
-        len(draft.contents.recent),
-        _stretches(every, said, list(quoted), counter),
-        beliefs,
-        replies,
-        {t.id: t.title for t in list_threads(core, thread.user_id, None, None) if t.title}
-        if thread.user_id
-        else {},
-    )
+        return list(quoted)
 
+    def _read_window(self, session: Session, facts: list[Fact]) -> None:
+        """Work out what the window holds now, without recall, and each part's tokens."""
+        thread, settings, counter = self.thread, self._core.settings, self._core.counter
+        limit = self.limit or window_limit(settings.max_tokens, self._core.model)
+        draft = Draft(Frame(settings, counter, limit), load_contents(session, thread))
+        _, held = standing.held(session, thread) if thread.user_id else (True, [])
+        if held is None:
+            room = draft.budget.facts
+            held = standing.strongest(session, thread.scope, settings, room, counter.text)
+        draft = replace(draft, facts=held)
+        notes, contents, ids = draft.notes, draft.contents, {fact.ref for fact in held}
+        self.beliefs = [Belief(x, x.id in ids, list(self._sources(session, x))) for x in facts]
+        self.prompt = [Quote(record, thread, counter) for record in contents.prompt]
+        self.carried = [Quote(record, thread, counter) for record in contents.carried]
+        self.recent = [Quote(record, thread, counter) for record in contents.recent[-self._last :]]
+        self.recent_count, self.working_notes = len(contents.recent), notes.working
+        only_facts = replace(notes, summaries=(), working="").size(counter)
+        with_summaries = replace(notes, working="").size(counter)
+        self.tokens = draft.tokens
+        self.shares = {
+            "prompt": sum(quote.tokens for quote in self.prompt),
+            "facts": only_facts,
+            "summaries": with_summaries - only_facts,
+            "working": notes.size(counter) - with_summaries,
+            "carried": sum(quote.tokens for quote in self.carried),
+        }
+        self.shares["recent"] = max(0, draft.tokens - sum(self.shares.values()))
 
-def _draft(session: Session, core: Core, thread: Thread, limit: int) -> Draft:
-    frame = Frame(core.settings, core.counter, limit)
-    draft = Draft(frame, load_contents(session, thread))
-    _, facts = standing.held(session, thread) if thread.user_id else (True, [])
-    if facts is None:
-        room, count = draft.budget.facts, core.counter.text
-        facts = standing.strongest(session, thread.scope, core.settings, room, count)
-    return replace(draft, facts=facts)
+    def _sources(self, session: Session, fact: Fact) -> Iterator[Quote]:
+        for source in fact.sources[:_MOST_SOURCES]:
+            if thread := threads.find(session, source.thread_id):
+                row = messages.parse_ref(source.message_id)
+                column, value = ("id", row) if row else ("id_hash", hash_text(source.message_id))
+                links = messages.links_by(session, thread, column, [value])
+                rows = [link.id for link in links if link.active == messages.CURRENT]
+                for record in messages.records(session, thread.scope, rows):
+                    yield Quote(record, thread, self._core.counter)
 
-
-def _quote(record: Record, thread: str, counter: Counter) -> Quote:
-    message = record.message
-    text = full_text(message)
-    return Quote(
-        record.ref,
-        thread,
-        record.position,
-        role_of(message),
-        message.name,
-        record.created_at,
-        counter.message(message),
-        is_pinned(message),
-        text[:MAX_CHARACTERS],
-        max(0, len(text) - MAX_CHARACTERS),
-    )
-
-
-def _sources(session: Session, sources: tuple[Source, ...], counter: Counter) -> list[Quote]:
-    quotes = []
-    for source in sources[:MAX_SOURCES]:
-        if thread := threads.find(session, source.thread_id):
-            if (row := messages.parse_ref(source.message_id)) is None:
-                links = messages.links_by(
-                    session, thread, "id_hash", [hash_text(source.message_id)]
-                )
-            else:
-                links = messages.links_by(session, thread, "id", [row])
-            ids = [link.id for link in links if link.active == messages.CURRENT]
-            records = messages.records(session, thread.scope, ids)
-            quotes += [_quote(record, thread.name, counter) for record in records]
-    return quotes
-
-
-def _stretches(
-    every: list[Summary], said: list[Said], quoted: list[Quote], counter: Counter
-) -> list[SummarySection]:
-    """Return the summaries, oldest first, each merged one after those that it was made from."""
-    parents: dict[int, Summary] = {}
-    children: dict[int, list[Summary]] = {summary.id: [] for summary in every}
-    around: list[Summary] = []
-    for summary in sorted(every, key=lambda s: (s.start, -s.stop, -s.level)):
-        while around and around[-1].stop < summary.stop:
-            around.pop()
-        if around and around[-1].level > summary.level:
-            parents[summary.id] = around[-1]
-            children[around[-1].id].append(summary)
-        around.append(summary)
-
-    totals = [0, *accumulate(message.tokens for message in said)]
-    position = attrgetter("position")
-    stretches = []
-    for summary in sorted(every, key=lambda s: (s.stop, s.level)):
-        bounds = summary.start, summary.stop
-        first, end = (bisect_left(said, bound, key=position) for bound in bounds)
-        start, stop = (bisect_left(quoted, bound, key=position) for bound in bounds)
-        merged = children[summary.id]
-        stretches.append(
-            SummarySection(
-                summary,
-                counter.text(summary.text or ""),
-                totals[end] - totals[first],
-                end - first,
-                [] if merged else quoted[start:stop],
-                merged,
-                parents.get(summary.id),
+    def _marks(self, every: list[Summary]) -> Iterator[Mark]:
+        times, at, level = list(accumulate(self.dates, max)), 0, REPLY_PRIMING
+        for summary in sorted(every, key=attrgetter("id")):
+            if summary.tokens_before is None or summary.tokens_after is None:
+                continue
+            # It came after its stretch, and when the window had grown to the size that it recorded.
+            grown = bisect_left(self._totals, self._totals[at] + summary.tokens_before - level)
+            by_then = bisect_right(times, summary.created_at) or len(times)
+            at, level = (
+                max(at, self._count(summary.stop), min(grown, by_then)),
+                summary.tokens_after,
             )
-        )
-    return stretches
+            yield Mark(at, summary.tokens_before, level, summary)
+
+    def _stretches(self, every: list[Summary], quoted: list[Quote]) -> Iterator[Stretch]:
+        """Yield the summaries by their starts, each merged one before its parts."""
+        positions = [quote.position for quote in quoted]
+        around: list[Stretch] = []
+        for summary in sorted(every, key=lambda s: (s.start, -s.stop, -s.level)):
+            first, end = self._count(summary.start), self._count(summary.stop)
+            start, stop = (
+                bisect_left(positions, summary.start),
+                bisect_left(positions, summary.stop),
+            )
+            tokens = self._core.counter.text(summary.text or "")
+            replaced = self._totals[end] - self._totals[first]
+            stretch = Stretch(summary, tokens, replaced, end - first, quoted[start:stop])
+            while around and around[-1].summary.stop < summary.stop:
+                around.pop()
+            if around and around[-1].summary.level > summary.level:
+                stretch.merged_into = around[-1].summary
+                around[-1].merged_from.append(summary)
+            around.append(stretch)
+            yield stretch

@@ -2,7 +2,7 @@
 
 import click
 
-from langmem_rolling.cli import chat, demo, files, forget, inspection, mcp, reading
+from langmem_rolling.cli import files, forget, inspection, reading, running
 from langmem_rolling.cli.program import Program
 
 
@@ -10,12 +10,16 @@ from langmem_rolling.cli.program import Program
     "langmem-rolling",
     Program,
     commands=[
-        *(demo.demo, chat.chat, mcp.mcp),
+        *(running.demo, running.chat, running.mcp),
         *(reading.users, reading.threads, reading.history, reading.search, reading.facts),
         inspection.inspect,
         *(forget.forget, forget.prune, files.import_, files.export, files.sync, files.migrate),
     ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
 )
 @click.option(
     "-d",

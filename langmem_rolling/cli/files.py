@@ -7,7 +7,7 @@ import click
 
 from langmem_rolling.cli import options
 from langmem_rolling.cli.program import PARTLY_DONE
-from langmem_rolling.cli.terminal import counted, one_line, progress_bar, say, say_json, warn
+from langmem_rolling.cli.terminal import counted, one_line, progress_bar, say, say_json, tally, warn
 
 
 @click.command("import")
@@ -41,11 +41,11 @@ def import_(path: str, user_id: str, embeddings: str | None, as_json: bool, data
     if as_json:
         say_json(asdict(done))
     else:
-        others = {"revision": done.revised, "summary": done.summaries, "fact": done.facts}
-        others["item"] = done.items
-        also = "".join(f", {counted(count, noun)}" for noun, count in others.items() if count)
         added = f"{counted(done.messages, 'message')} in {counted(done.threads, 'thread')}"
-        say(f"Imported {added}{also}.")
+        also = tally(
+            revision=done.revised, summary=done.summaries, fact=done.facts, item=done.items
+        )
+        say(f"Imported {', '.join([added, *also])}.")
         if kinds := [f"{kind} ({count:,})" for kind, count in done.left_out.items()]:
             say(f"Left out: {'; '.join(kinds)}.")
     if done.skipped:

@@ -10,13 +10,14 @@ import click
 
 from langmem_rolling.cli import options
 from langmem_rolling.cli.program import PARTLY_DONE
-from langmem_rolling.cli.terminal import counted, say, warn
+from langmem_rolling.cli.terminal import counted, say, tally, warn
 
 if TYPE_CHECKING:
     from langmem_rolling._internal.core import Core
     from langmem_rolling._internal.flow import Flow
     from langmem_rolling.types import Erased
 
+_DAYS: dict[str, Any] = {"metavar": "DAYS", "type": click.IntRange(1, 365_000)}
 _yes = click.option("-y", "--yes", is_flag=True, help="Don't ask for confirmation.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Only say what would be erased.")
 _vector_store = options.vector_store("The OpenAI vector store to delete from too.")
@@ -31,9 +32,7 @@ _vector_store = options.vector_store("The OpenAI vector store to delete from too
 @_dry_run
 @_vector_store
 @options.database
-def forget(
-    yes: bool, dry_run: bool, vector_store: str | None, database: str, **given: str | None
-) -> None:
+def forget(yes: bool, dry_run: bool, vector_store: str | None, database: str, **given: Any) -> None:
     """Erase a user, a thread, a message or a fact.
 
     The options narrow one another. This can't be undone, so it asks first, and without a
@@ -44,17 +43,9 @@ def forget(
     ids = {name: value for name, value in given.items() if value is not None}
     if not ids:
         raise click.UsageError("Give --user, --thread, --message or --fact.")
-    _check_confirmable(yes or dry_run)
     core = options.open_core(database)
     if not _erase(core, lambda counts: erase.forget(core, ids, counts), yes, dry_run, vector_store):
         raise click.ClickException("Nothing in the archive or the facts matches those ids.")
-
-
-def _days(ctx: click.Context, option: click.Parameter, days: int | None) -> timedelta | None:
-    return None if days is None else timedelta(days)
-
-
-_DAYS: dict[str, Any] = {"metavar": "DAYS", "type": click.IntRange(1, 365_000), "callback": _days}
 
 
 @click.command()
@@ -67,14 +58,12 @@ _DAYS: dict[str, Any] = {"metavar": "DAYS", "type": click.IntRange(1, 365_000), 
 @_vector_store
 @options.database
 def prune(
-    older_than: timedelta | None,
+    older_than: int | None,
     weaker_than: float | None,
-    half_life: timedelta | None,
+    half_life: int | None,
     user_id: str | None,
-    yes: bool,
-    dry_run: bool,
-    vector_store: str | None,
     database: str,
+    **manner: Any,
 ) -> None:
     """Erase what is old or has faded, except pins and stated facts.
 
@@ -87,16 +76,11 @@ def prune(
         raise click.UsageError("Give --older-than, --weaker-than or both.")
     if weaker_than is not None and half_life is None:
         raise click.UsageError("--weaker-than needs --half-life: the database doesn't record it.")
-    _check_confirmable(yes or dry_run)
-    core = options.open_core(database, half_life=half_life)
-    pruning = partial(erase.prune, core, older_than, weaker_than, optional_id("--user", user_id))
-    if not _erase(core, pruning, yes, dry_run, vector_store):
+    age, fading = (timedelta(days) if days else None for days in (older_than, half_life))
+    core = options.open_core(database, half_life=fading)
+    pruning = partial(erase.prune, core, age, weaker_than, optional_id("--user", user_id))
+    if not _erase(core, pruning, **manner):
         say("There is nothing to erase.")
-
-
-def _check_confirmable(is_settled: bool) -> None:
-    if not (is_settled or sys.stdin.isatty()):
-        raise click.UsageError("There is no terminal to confirm on, so pass --yes.")
 
 
 def _erase(
@@ -112,6 +96,8 @@ def _erase(
     from langmem_rolling.integrations.vector_store.mirror import Mirror
     from langmem_rolling.integrations.vector_store.option import OpenAIVectorStore
 
+    if not (yes or dry_run or sys.stdin.isatty()):
+        raise click.UsageError("There is no terminal to confirm on, so pass --yes.")
     if vector_store is not None:
         Mirror(core, OpenAIVectorStore(vector_store))
     if dry_run or not yes:
@@ -132,11 +118,5 @@ def _erase(
 
 
 def _described(erased: "Erased") -> str:
-    counts = {
-        "thread": erased.threads,
-        "message": erased.messages,
-        "summary": erased.summaries,
-        "fact": erased.facts,
-        "item": erased.items,
-    }
-    return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+    said = tally(thread=erased.threads, message=erased.messages, summary=erased.summaries)
+    return ", ".join(said + tally(fact=erased.facts, item=erased.items))

@@ -38,20 +38,11 @@ embeddings = click.option(
     metavar="NAME",
     help='"local" or "provider:name", to recall by meaning as well as by keyword.',
 )
-max_tokens = click.option(
-    "--max-tokens",
-    type=int,
-    metavar="N",
-    default=16_000,
-    show_default=True,
-    help="The limit on the window.",
-)
 upload_format = click.option(
     "--format",
     "upload_format",
     type=click.Choice(["txt", "pdf"]),
     default="txt",
-    show_default=True,
     help="The kind of file that is uploaded to the vector store.",
 )
 
@@ -62,6 +53,10 @@ def user(help: str, **settings: Any) -> Callable[[F], F]:
 
 def thread(help: str, **settings: Any) -> Callable[[F], F]:
     return click.option("-t", "--thread", "thread_id", metavar="ID", help=help, **settings)
+
+
+def count(*names: str, **settings: Any) -> Callable[[F], F]:
+    return click.option(*names, type=click.IntRange(1), metavar="N", **settings)
 
 
 def vector_store(help: str, **settings: Any) -> Callable[[F], F]:

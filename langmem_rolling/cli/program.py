@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
@@ -50,6 +51,18 @@ class Program(click.Group):
         except BrokenPipeError:
             _abandon_output()
             ctx.exit(PIPE_CLOSED)
+
+
+@contextmanager
+def model_failures(advice: str = "") -> Iterator[None]:
+    """End the command with whatever a model raises. Each provider has errors of its own."""
+    try:
+        yield
+    except (RollingMemoryError, click.ClickException, BrokenPipeError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise click.ClickException(f"The model failed ({cause}).{advice}") from error
 
 
 def _fail(message: str, code: int) -> int:

@@ -5,10 +5,11 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from textwrap import indent
+from typing import Any
 from unicodedata import combining, east_asian_width
 
 import click
@@ -49,21 +50,28 @@ def warn(text: str) -> None:
     sys.stderr.flush()
 
 
-def say_entry(label: str, text: str) -> None:
-    """Write someone's text under a label. It is indented, so it can't pass for a label."""
-    click.secho(one_line(label), bold=True, file=sys.stdout)
-    say(indent(printable(text), "    ") + "\n")
+def say_found(as_json: bool, data: list[Any], lines: Iterable[str], nothing: str = "") -> None:
+    """Write a command's results: their data as JSON, or else lines that are already printable."""
+    if as_json:
+        say_json(data)
+    elif data:
+        click.echo("\n".join(lines), sys.stdout)
+    elif nothing:
+        warn(nothing)
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Write rows in columns. Nothing is cut, so that ids can be copied."""
+def entry(label: str, text: str) -> str:
+    """Return someone's text under a label. It is indented, so it can't pass for a label."""
+    return f"{click.style(one_line(label), bold=True)}\n{indent(printable(text), '    ')}\n"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Yield rows in columns. Nothing is cut, so that ids can be copied."""
     cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [min(max(map(_width, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
     for row in cells:
-        padded = (
-            cell + " " * (room - _width(cell)) for cell, room in zip(row, widths, strict=True)
-        )
-        say("  ".join(padded).rstrip())
+        padded = (x + " " * (room - _width(x)) for x, room in zip(row, widths, strict=True))
+        yield "  ".join(padded).rstrip()
 
 
 def say_json(value: object) -> None:
@@ -78,6 +86,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
+def tally(**counts: int) -> list[str]:
+    """Return those of the counts that aren't 0, each with its noun."""
+    return [counted(number, noun) for noun, number in counts.items() if number]
+
+
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     """Give a callback for work done and its total. It draws only on a terminal."""
@@ -89,13 +102,9 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 @contextmanager
 def set_up() -> Iterator[None]:
     """Let the streams carry any text, and show the library's warnings as plain lines."""
-    for stream, errors in (
-        (sys.stdin, "replace"),
-        (sys.stdout, "backslashreplace"),
-        (sys.stderr, "backslashreplace"),
-    ):
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors=errors)
+            stream.reconfigure(errors="replace" if stream is sys.stdin else "backslashreplace")
     logger, handler = logging.getLogger("langmem_rolling"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from langchain_core.messages import AIMessage
 
 from langmem_rolling import RollingMemory
-from langmem_rolling.cli import demo_chat, demo_tool_loop, main
-from langmem_rolling.cli.demo_model import CallRecorder, ModelCall
-from langmem_rolling.cli.demo_output import say_chart
+from langmem_rolling.cli import demo as scenes
+from langmem_rolling.cli import main
+from langmem_rolling.cli.demo import CallRecorder, ModelCall, say_chart
 from tests.support.openai_server import OpenAIServer, error
 
 
@@ -70,25 +70,34 @@ def test_a_language_plays_alone():
     assert "我叫怡君" in section(output, "keeps all 36 messages")
 
 
+@pytest.fixture
+def charts(monkeypatch):
+    """The calls and the limit of each chart that the demo draws."""
+    drawn = []
+    monkeypatch.setattr(scenes, "say_chart", lambda *chart: drawn.append(chart))
+    return drawn
+
+
 @pytest.mark.parametrize("language", ["en", "zh"])
-def test_the_chats_window_rolls_under_its_limit(language):
-    calls = demo_chat.run_chat(demo_chat.load_scripts()[language], None).planning_calls
-    sizes = [call.count(call.window) for call in calls]
-    assert max(sizes) <= demo_chat.LIMIT < calls[-1].count(calls[-1].whole_thread)
+def test_the_chats_window_rolls_under_its_limit(language, charts):
+    demo("--language", language)
+    calls, limit = charts[0]
+    sizes = [call.tokens(call.window) for call in calls]
+    assert max(sizes) <= limit < calls[-1].tokens(calls[-1].whole_thread)
     assert sum(after < before - 50 for before, after in pairwise(sizes)) >= 2
 
 
-def test_trimming_gets_the_whole_of_the_same_limit(capsys):
-    calls = demo_tool_loop.run_tool_loop()
-    demo_tool_loop.show_tool_loop(calls)
-    trimmed = re.search(r"tokens +[\d,]+ +([\d,]+)", capsys.readouterr().out)[1].replace(",", "")
-    one_step = calls[4].count(calls[4].window) - calls[3].count(calls[3].window)
-    assert demo_tool_loop.LIMIT - one_step < int(trimmed) <= demo_tool_loop.LIMIT
-    assert max(call.count(call.window) for call in calls) <= demo_tool_loop.LIMIT
+def test_trimming_gets_the_whole_of_the_same_limit(charts):
+    output = demo("--language", "en").output
+    calls, limit = charts[1]
+    trimmed = re.search(r"tokens +[\d,]+ +([\d,]+)", output)[1].replace(",", "")
+    one_step = calls[4].tokens(calls[4].window) - calls[3].tokens(calls[3].window)
+    assert limit - one_step < int(trimmed) <= limit
+    assert max(call.tokens(call.window) for call in calls) <= limit
 
 
 def test_the_demo_fails_if_nothing_is_recalled(monkeypatch):
-    monkeypatch.setattr(demo_chat, "RollingMemory", partial(RollingMemory, recall_scope="thread"))
+    monkeypatch.setattr(scenes, "RollingMemory", partial(RollingMemory, recall_scope="thread"))
     result = demo("--language", "en")
     assert result.exit_code == 1
     assert "the window held no excerpt with the code" in result.output
@@ -97,9 +106,11 @@ def test_the_demo_fails_if_nothing_is_recalled(monkeypatch):
 def test_the_demo_fails_if_the_tickets_id_leaves_the_window(monkeypatch):
     class LastMessagesOnly(CallRecorder):
         def wrap_model_call(self, request, handler):
+            if not request.tools:
+                return super().wrap_model_call(request, handler)
             return handler(request.override(messages=request.state["messages"][-20:]))
 
-    monkeypatch.setattr(demo_tool_loop, "CallRecorder", LastMessagesOnly)
+    monkeypatch.setattr(scenes, "CallRecorder", LastMessagesOnly)
     result = demo("--language", "en")
     assert result.exit_code == 1
     assert "the window no longer held the ticket's id" in result.output

@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from langmem_rolling import RollingMemory, pin
-from langmem_rolling.archive.report import read_report
+from langmem_rolling.archive.report import Report
 from tests.support.command import HOSTILE, command
 from tests.support.openai_server import OpenAIServer, text_of
 
@@ -49,11 +49,11 @@ def test_the_report_agrees_with_what_the_memory_did(database, clock):
     with RollingMemory(database=database, max_tokens=1_000, recall_tokens=0, clock=clock) as memory:
         compacted = talk(memory, 20)
         memory.remember("Is allergic to peanuts", user_id="ming")
-        report = read_report(memory._core, "t", 1_000, 5_000, lambda *_: None)
+        report = Report(memory._core, "t", 1_000, 5_000, lambda *_: None)
         assert report.tokens < 800
         assert report.tokens == sum(report.shares.values()) == memory.prepare(thread_id="t").tokens
     assert len(compacted) >= 2
-    assert [mark.at for mark in report.curve.marks] == compacted
+    assert [mark.at for mark in report.marks] == compacted
     assert [belief.in_window for belief in report.beliefs] == [True]
 
 
@@ -124,7 +124,7 @@ def test_the_chart_shows_each_window_as_it_was_sent_even_with_no_summary(show, t
 def test_a_tool_loop_shows_its_working_notes_and_tells_equal_summaries_apart(show, tmp_path):
     with RollingMemory(database=tmp_path / "m.db", max_tokens=2_500) as memory:
         run_tools(memory, 70, "It ships when it is ready. " * 8)
-        report = read_report(memory._core, "t", None, 5_000, lambda *_: None)
+        report = Report(memory._core, "t", None, 5_000, lambda *_: None)
     assert report.shares["facts"] == 0 < report.shares["working"]
     page = show(tmp_path / "m.db")
     assert report.working_notes in page.locator("#window-working").inner_text()

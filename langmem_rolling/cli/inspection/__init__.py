@@ -15,7 +15,6 @@ from langmem_rolling.cli.terminal import one_line, progress_bar, say
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True),
     default="memory.html",
-    show_default=True,
     help="The file to write, or - for standard output.",
 )
 @click.option(
@@ -24,13 +23,10 @@ from langmem_rolling.cli.terminal import one_line, progress_bar, say
     metavar="N",
     help="A limit to draw, in the place of the one that the last reply was written under.",
 )
-@click.option(
+@options.count(
     "--last",
-    type=click.IntRange(1),
-    metavar="N",
-    default=5_000,
-    show_default=True,
     help="Quote only the last N summarised messages, recent ones and replies.",
+    default=5_000,
 )
 @options.database
 def inspect(
@@ -43,7 +39,7 @@ def inspect(
     latest one by default.
     """
     from langmem_rolling.archive.browsing import list_threads
-    from langmem_rolling.archive.report import read_report
+    from langmem_rolling.archive.report import Report
     from langmem_rolling.cli.inspection.page import render
     from langmem_rolling.transfer.paths import check_path, replacing
 
@@ -55,13 +51,13 @@ def inspect(
             raise click.ClickException("The memory has no thread yet.")
         thread_id = every[0].id
     with progress_bar("Reading") as progress:
-        report = read_report(core, thread_id, max_tokens, last, progress)
-    if report is None:
+        report = Report(core, thread_id, max_tokens, last, progress)
+    if not report.dates:
         raise options.no_such_thread(thread_id)
     page = render(report).encode()
     if output == "-":
         sys.stdout.buffer.write(page)
-        return
-    with replacing(check_path(output)) as file:
-        file.write(page)
-    say(f"Wrote {one_line(output)}")
+    else:
+        with replacing(check_path(output)) as file:
+            file.write(page)
+        say(f"Wrote {one_line(output)}")

@@ -2,15 +2,14 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from langmem_rolling.archive.report import ExplainedReply, Point, Quote, Report, SummarySection
+from langmem_rolling.archive.report import Point, Quote, Reply, Report, Stretch
 from langmem_rolling.cli.terminal import counted, printable
 from langmem_rolling.facts.standing import FADED
 from langmem_rolling.messages.text import role_of
@@ -30,8 +29,7 @@ _REASONS = {
 _WORD = re.compile(r"(?=([\u3400-\u9fff]{2}|(?<![^\W\u3400-\u9fff])[^\W\u3400-\u9fff]+))")
 
 
-@dataclass(frozen=True)
-class _Plot:
+class _Plot(NamedTuple):
     """Places counts of messages and of tokens, in percent of the chart."""
 
     messages: int
@@ -44,13 +42,9 @@ class _Plot:
         return round(100 - 100 * tokens / self.tokens, 2)
 
     def line(self, points: Sequence[Point]) -> str:
-        return " ".join(f"{self.x(at)},{self.y(size)}" for at, size in self._on_chart(points))
-
-    def _on_chart(self, points: Sequence[Point]) -> Iterator[Point]:
-        for point in points:
-            yield point
-            if point[1] > self.tokens:
-                return
+        """Draw up to the first point that is above the chart."""
+        end = next((n for n, (_, size) in enumerate(points, 1) if size > self.tokens), None)
+        return " ".join(f"{self.x(at)},{self.y(size)}" for at, size in points[:end])
 
 
 def render(report: Report) -> str:
@@ -64,13 +58,18 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(stamp=stamp, counted=counted, role=role_of, number="{:,}".format)
-    window_line = _window_line(report)
-    highest = max(report.limit or 1, *(size for _, size in [*report.curve.window, *window_line]))
+    window_line = report.window_line()
+    sizes = [*(size for _, size in window_line), *(mark.before for mark in report.marks)]
+    highest = max(report.limit or 1, report.tokens, *sizes)
+    by_text: dict[str | None, list[Stretch]] = {}
+    for stretch in report.stretches:
+        by_text.setdefault(stretch.summary.text, []).append(stretch)
     return environment.get_template("page.html").render(
         **vars(report),
-        plot=_Plot(len(report.said), highest + highest // 8 + 1),
+        plot=_Plot(len(report.dates), highest + highest // 8 + 1),
         window_line=window_line,
-        summaries_given=partial(_summaries_given, _sections_by_text(report)),
+        archive_line=report.archive_line(),
+        summaries_given=partial(_summaries_given, by_text),
         ticks=_ticks,
         why=_why,
         faded=FADED,
@@ -78,35 +77,9 @@ def render(report: Report) -> str:
     )
 
 
-def _window_line(report: Report) -> list[Point]:
-    """Return the size that each reply's window had, and estimates where none was recorded.
-
-    The estimates know only of summaries, so they miss each clearing of old tool results.
-    """
-    positions = [message.position for message in report.said]
-    sent = [(bisect_left(positions, r.quote.position), r.given.tokens) for r in report.replies]
-    if not sent:
-        return report.curve.window
-    first, last = sent[0][0], sent[-1][0]
-    goes_on_unrecorded = any(mark.at > last + 1 for mark in report.curve.marks)
-    return [
-        *(point for point in report.curve.window if point[0] < first),
-        *sent,
-        *(point for point in report.curve.window if point[0] > last and goes_on_unrecorded),
-    ]
-
-
-def _sections_by_text(report: Report) -> dict[str | None, list[SummarySection]]:
-    """Return the summaries by their text, each list by start, and the longest first."""
-    by_text: dict[str | None, list[SummarySection]] = {}
-    for section in sorted(report.stretches, key=lambda s: (s.summary.start, -s.summary.stop)):
-        by_text.setdefault(section.summary.text, []).append(section)
-    return by_text
-
-
 def _summaries_given(
-    by_text: dict[str | None, list[SummarySection]], reply: ExplainedReply
-) -> Iterator[tuple[str, SummarySection | None]]:
+    by_text: dict[str | None, list[Stretch]], reply: Reply
+) -> Iterator[tuple[str, Stretch | None]]:
     """Yield the text of each summary that a reply was given, with its section of the page.
 
     A tool loop's summaries often have the same text, so each is sought after the one before it.

@@ -1,5 +1,6 @@
-"""The `chat` command: a model with this memory, in a terminal."""
+"""The commands that put a memory to work: demo, chat and mcp."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +9,28 @@ from typing import Any
 import click
 
 from langmem_rolling.cli import options
+from langmem_rolling.cli.program import model_failures
 from langmem_rolling.cli.terminal import say, warn
+
+
+@click.command()
+@click.option(
+    "--model",
+    metavar="PROVIDER:NAME",
+    help="A real model to reply and to summarise, such as openai:gpt-6-luna.",
+)
+@click.option(
+    "--language", type=click.Choice(["en", "zh"]), help="Play only this language's conversation."
+)
+def demo(model: str | None, language: str | None) -> None:
+    """Watch a conversation outgrow its window, and an early detail come back.
+
+    It needs no key and no network, and writes no file.
+    """
+    # Importing LangChain takes a second, which `--help` shouldn't wait for.
+    from langmem_rolling.cli.demo import play
+
+    play(model, language)
 
 
 @click.command()
@@ -19,13 +41,12 @@ from langmem_rolling.cli.terminal import say, warn
     envvar="LANGMEM_ROLLING_MODEL",
     show_envvar=True,
     default="openai:gpt-6-luna",
-    show_default=True,
     help="The model that answers, and that writes summaries and facts.",
 )
-@options.thread("The thread to start or continue.", default="chat", show_default=True)
+@options.thread("The thread to start or continue.", default="chat")
 @options.user("Who is speaking. Facts, and recall across threads, need one.")
 @click.option("--system", metavar="TEXT", help="A system prompt.")
-@options.max_tokens
+@click.option("--max-tokens", metavar="N", default=16_000, help="The limit on the window.")
 @options.embeddings
 @options.vector_store("An OpenAI vector store to upload to and recall from.")
 @options.upload_format
@@ -48,10 +69,14 @@ def chat(
     import asyncio
 
     from langchain.agents import create_agent
+    from langchain.chat_models import init_chat_model
 
     from langmem_rolling import OpenAIVectorStore, RollingMemory
 
-    chat_model = _load(model)
+    try:
+        chat_model = init_chat_model(model)
+    except Exception as error:
+        raise click.ClickException(f"Can't load the model {model!r}: {error}") from error
     store = None if vector_store is None else OpenAIVectorStore(vector_store, None, upload_format)
     memory = RollingMemory(chat_model, database=database, vector_store=store, **settings)
     click.get_current_context().with_resource(memory)
@@ -73,13 +98,28 @@ def chat(
             warn("Stopped.")
 
 
-def _load(model: str) -> Any:
-    from langchain.chat_models import init_chat_model
+@click.command()
+@options.user("Whose memory to serve.", required=True)
+@click.option("--read-only", is_flag=True, help="Offer no tools that remember or forget.")
+@options.embeddings
+@options.database
+def mcp(user_id: str, read_only: bool, embeddings: str | None, database: str) -> None:
+    """Serve a user's memory to an MCP client.
 
-    try:
-        return init_chat_model(model)
-    except Exception as error:
-        raise click.ClickException(f"Can't load the model {model!r}: {error}") from error
+    The client starts this command, and speaks to it on its standard input and output.
+    """
+    from langmem_rolling.archive import browsing as browse
+    from langmem_rolling.identity.callers import check_id
+    from langmem_rolling.integrations.mcp import MemoryServer
+
+    check_id("--user", user_id)
+    core = options.open_core(database, create=not read_only, embeddings=embeddings)
+    if user_id not in browse.users(core, user_id):
+        warn(
+            f"The memory holds nothing of {user_id!r} yet. If it should, check --user, and give "
+            f"--database as a full path: the client started this command in {os.getcwd()}."
+        )
+    MemoryServer(core, user_id, read_only=read_only).run()
 
 
 def _messages(lines: Iterator[str]) -> Iterator[str]:
@@ -102,22 +142,15 @@ def _typed() -> Iterator[str]:
 
 
 async def _reply(agent: Any, line: str, config: dict[str, Any]) -> None:
-    from langchain_core.messages import AIMessage, HumanMessage
-
-    from langmem_rolling.errors import RollingMemoryError
+    from langchain_core.messages import AIMessage
 
     began = False
     try:
-        turn = agent.astream({"messages": [HumanMessage(line)]}, config, stream_mode="messages")
-        async for chunk, _ in turn:
-            if isinstance(chunk, AIMessage) and chunk.text:
-                began = True
-                say(chunk.text, end="")
-    except (RollingMemoryError, BrokenPipeError):
-        raise
-    except Exception as error:
-        # Each provider has errors of its own.
-        raise click.ClickException(f"The model failed: {error}") from error
+        with model_failures():
+            async for chunk, _ in agent.astream({"messages": line}, config, stream_mode="messages"):
+                if isinstance(chunk, AIMessage) and chunk.text:
+                    began = True
+                    say(chunk.text, end="")
     finally:
         if began:
             say("\n", end="")
