@@ -39,12 +39,6 @@ def set_uses(session: Session, scope: int, uses: Iterable[tuple[int, Use]]) -> N
     )
 
 
-def has_messages(session: Session, thread: Thread) -> bool:
-    """Tell whether any message of a thread, on any branch, isn't erased."""
-    sql = "SELECT 1 FROM memory_messages WHERE scope = ? AND thread = ? AND erased = 0 LIMIT 1"
-    return bool(session.execute(sql, [thread.scope, thread.id]))
-
-
 def began(session: Session, thread: Thread) -> datetime | None:
     """Return the date of the current branch's first message."""
     rows = session.execute(

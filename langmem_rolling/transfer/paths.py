@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from langmem_rolling.errors import InvalidInputError
 
@@ -50,7 +50,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         ) from error
 
 
-def check_stream(stream: Any) -> IO[bytes]:
+@contextmanager
+def spooling(stream: Any) -> Iterator[IO[bytes]]:
+    """Open a file that is copied to the stream once whole, so a slow reader holds up nothing."""
     try:
         written = stream.write(b"")
     except (TypeError, ValueError, OSError) as error:
@@ -60,12 +62,6 @@ def check_stream(stream: Any) -> IO[bytes]:
     if inspect.iscoroutine(written):
         written.close()
         raise InvalidInputError("The stream's write is async. Export to a BytesIO, and send that.")
-    return cast(IO[bytes], stream)
-
-
-@contextmanager
-def spooling(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Open a file that is copied to the stream once whole, so a slow reader holds up nothing."""
     with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as draft:
         yield draft
         draft.seek(0)

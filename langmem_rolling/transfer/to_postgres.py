@@ -84,7 +84,14 @@ def _transfer(
     done, total = 0, sum(sizes.values())
     with destination.write() as session:
         target = cast("PostgresSession", session)
-        _claim(target, list(sizes))
+        # Keep other writers out until the transfer ends, and check that none came before.
+        target.execute(f"LOCK TABLE {', '.join(sizes)} IN EXCLUSIVE MODE")
+        for table in sizes:
+            if target.execute(f"SELECT 1 FROM {table} LIMIT 1"):
+                raise StorageError(
+                    f"The target already holds a memory (in {table}), and was not changed. "
+                    "Transfer into a new database, or a new schema."
+                )
         for table in filter(sizes.get, sizes):
             for rows in (_copy_vectors if table == _VECTORS else _copy)(source, target, table):
                 done += rows
@@ -101,17 +108,6 @@ def _transfer(
         messages=_count(source, "memory_messages WHERE erased = 0"),
         checkpoints=_count(source, "checkpoints") if source.has_table("checkpoints") else 0,
     )
-
-
-def _claim(target: Session, tables: list[str]) -> None:
-    """Keep other writers out until the transfer ends, and check that none came before."""
-    target.execute(f"LOCK TABLE {', '.join(tables)} IN EXCLUSIVE MODE")
-    for table in tables:
-        if target.execute(f"SELECT 1 FROM {table} LIMIT 1"):
-            raise StorageError(
-                f"The target already holds a memory (in {table}), and was not changed. "
-                "Transfer into a new database, or a new schema."
-            )
 
 
 def _copy(source: SqliteSession, target: "PostgresSession", table: str) -> Iterator[int]:

@@ -18,8 +18,8 @@ from langmem_rolling.facts import ledger
 from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.storage import entries, facts, messages, threads
 from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.transfer import importing
 from langmem_rolling.transfer.exporting import export
-from langmem_rolling.transfer.merging import batches
 from langmem_rolling.transfer.pages import render
 from langmem_rolling.transfer.readers import conversation
 from langmem_rolling.types import Imported
@@ -120,7 +120,7 @@ def test_a_threads_export_holds_only_its_own_messages_and_facts(memory, tmp_path
 def test_json_lines_restores_everything_under_any_user(memory, tmp_path, monkeypatch, in_parts):
     if in_parts:
         monkeypatch.setattr(conversation, "PART_CHARACTERS", 700)
-        monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
+        monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 1)
     path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
     lines = exported(memory, tmp_path, user_id="ming")
     written = sum(line["type"] == "summary" for line in lines)

@@ -13,8 +13,8 @@ from langmem_rolling import RollingMemory
 from langmem_rolling._internal.flow import run
 from langmem_rolling.errors import InvalidInputError, StorageError
 from langmem_rolling.messages import codec
+from langmem_rolling.transfer import importing
 from langmem_rolling.transfer.importing import import_file
-from langmem_rolling.transfer.merging import batches
 from langmem_rolling.transfer.readers import sources
 from langmem_rolling.types import Imported, Skipped
 from tests.transfer.samples import (
@@ -355,7 +355,7 @@ def watch(memory, path, progress):
 @pytest.fixture
 def many(tmp_path, monkeypatch):
     """A file of three conversations, each of which fills a transaction."""
-    monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
+    monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 1)
     (path := tmp_path / "many.json").write_text(json.dumps([TEA, BIKE, gpt_chat("a", "b")]))
     return path
 

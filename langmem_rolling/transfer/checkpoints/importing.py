@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 
-from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from langmem_rolling._internal.core import Core
@@ -18,13 +17,12 @@ from langmem_rolling.integrations.checkpointer.checkpointer import RollingCheckp
 from langmem_rolling.integrations.checkpointer.savers import Saver
 from langmem_rolling.messages.identity import id_hash, is_from_a_window
 from langmem_rolling.messages.text import role_of
-from langmem_rolling.storage import messages, threads
+from langmem_rolling.storage import threads
 from langmem_rolling.storage.messages import ABANDONED, ASIDE
-from langmem_rolling.transfer.checkpoints import history, listing
+from langmem_rolling.transfer.checkpoints import history
 from langmem_rolling.transfer.checkpoints.history import History, Said
 from langmem_rolling.transfer.merging.thread import ERASED, Backlog, ThreadMerge
-from langmem_rolling.transfer.readers.conversation import Node, Report
-from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+from langmem_rolling.transfer.readers.conversation import ROOT, Node, Report, Turn, nodes_of
 from langmem_rolling.types import Imported, Skipped
 
 
@@ -36,7 +34,7 @@ def import_checkpoints(
 ) -> Flow[Imported]:
     """Add what is new in each thread. `progress` is told the threads done and those in all."""
     _check(saver, user_of, progress)
-    names = yield from listing.thread_ids(saver)
+    names = yield from history.thread_ids(saver)
     added: Counter[str] = Counter()
     met, skipped = [], []
     for done, name in enumerate(names, 1):
@@ -79,7 +77,7 @@ def _import_thread(
         if held and threads.locked(session, held).erasures:
             raise InvalidInputError(f"it was {ERASED}")
         thread, backlog = open_thread(session, thread_id, user_id), Backlog()
-        merge = ThreadMerge(thread, messages.all_links(session, thread), backlog, is_own=True)
+        merge = ThreadMerge(session, thread, backlog, is_new=False, is_own=True)
         merge.take(session, nodes, core.settings.now(), replaced)
         backlog.flush(session)
     if merge.added or merge.thread != thread:
@@ -90,28 +88,27 @@ def _import_thread(
 
 def _nodes(core: Core, thread_id: str, found: History) -> list[Node]:
     """Return the tree, without incognito turns, recovered summaries and our own altered copies."""
-    turns: dict[object, Turn] = {"root": Turn(None, None, None)}
-    request: dict[object, Said] = {}
+    request: dict[Said | None, Said] = {}
     incognito = set()
     for said in found.every:
-        date, off = (
-            said.created_at.astimezone(core.settings.zone),
-            ASIDE if said.is_aside else ABANDONED,
-        )
-        turns[said] = Turn(said.parent or "root", date, said, off_branch=off)
         request[said] = said if role_of(said.message) == "user" else request.get(said.parent, said)
         # The mark of a turn whose memory was off or read-only may be on any one of its messages.
         listed = Listing.of([said.message])
         if said.is_incognito or core.incognito.ends(thread_id, listed, Origin(checkpointed=True)):
             incognito.add(request[said])
 
-    def messages_of(_: object, said: Said | None, __: object) -> list[BaseMessage]:
-        if not said or request[said] in incognito or said.is_recovered_summary:
-            return []
-        return [] if is_stub(said.message) or is_from_a_window(said.message) else [said.message]
+    def turn_of(said: Said) -> Turn:
+        is_ours = is_stub(said.message) or is_from_a_window(said.message)
+        is_left_out = is_ours or request[said] in incognito or said.is_recovered_summary
+        date, made = said.created_at.astimezone(core.settings.zone), [said.message]
+        off = ASIDE if said.is_aside else ABANDONED
+        return Turn(
+            said.parent or ROOT, date, lambda _: [] if is_left_out else made, off_branch=off
+        )
 
     report = Report(lambda _, reason: found.refused.update([reason]), Counter())
-    return list(nodes_of(turns, messages_of, {}, report, found.head or "root"))
+    turns = {said: turn_of(said) for said in found.every}
+    return list(nodes_of(turns, {}, report, found.head or ROOT))
 
 
 def _check(saver: object, user_of: object, progress: object) -> None:

@@ -1,7 +1,7 @@
 """Merges a tree of messages into a thread. Every source of an import goes through this."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import groupby, islice
@@ -12,11 +12,10 @@ from langmem_rolling.archive import branches
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.codec import dump_message
 from langmem_rolling.recall import index
-from langmem_rolling.storage import imports, messages, threads
+from langmem_rolling.storage import imports, messages, summaries, threads
 from langmem_rolling.storage.messages import ABANDONED, ASIDE, CURRENT, Link, Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
-from langmem_rolling.transfer.merging import splicing
 from langmem_rolling.transfer.merging.matching import Matcher
 from langmem_rolling.transfer.readers.conversation import Node
 
@@ -39,14 +38,16 @@ class Backlog(list[Record]):
 class ThreadMerge:
     """Takes a tree's nodes in order, in one transaction or in several.
 
-    `is_own` says that the tree is this very thread's past, as its checkpoints are. Its dates then
-    correct the archive's, and place its new messages among those that only the archive has.
+    `is_new` says that the thread begins with this tree. `is_own` says that the tree is this very
+    thread's past, as its checkpoints are. Its dates then correct the archive's, and place its new
+    messages among those that only the archive has.
     """
 
     def __init__(
-        self, thread: Thread, links: list[Link], backlog: Backlog, *, is_own: bool = False
+        self, session: Session, thread: Thread, backlog: Backlog, *, is_new: bool, is_own: bool
     ) -> None:
-        self.thread, self.backlog, self._is_own = thread, backlog, is_own
+        self.thread, self.backlog, self.is_new, self._is_own = thread, backlog, is_new, is_own
+        links = [] if is_new else messages.all_links(session, thread)
         self.links = {link.id: link for link in links}
         self.kept: dict[int, int] = {}
         """By a node's key, its row, if the archive holds its text."""
@@ -133,7 +134,8 @@ class ThreadMerge:
     def _splice(self, session: Session, nodes: Sequence[Node], replaced: Collection[int]) -> None:
         """Weave the tree's current branch into the thread's."""
         self.backlog.flush(session)
-        links, theirs = messages.all_links(session, self.thread), self._matcher.taken | self.new
+        self._read_links(session)
+        links, theirs = self.links.values(), self._matcher.taken | self.new
         current = sorted((x for x in links if x.active == CURRENT), key=lambda x: x.position)
         leaving = {link.id for link in current if link.id_hash in replaced}
         dates, late = None, {}
@@ -147,7 +149,88 @@ class ThreadMerge:
             # A newer export may lack the branch that it has left.
             theirs.add(imported)
         staying = [link.id for link in current if link.id not in leaving]
-        path = splicing.weave(staying, self._branch, theirs, dates)
+        path = _weave(staying, self._branch, theirs, dates)
         if late or path != [link.id for link in current]:
-            self.thread = splicing.relink(session, self.thread, path, leaving, late, self.new)
-            self.links = {link.id: link for link in messages.all_links(session, self.thread)}
+            self._relink(session, path, leaving, late)
+
+    def _relink(
+        self, session: Session, path: list[int], leaving: set[int], late: dict[int, datetime]
+    ) -> None:
+        """Make a path the current branch. Set the `leaving` rows aside, and date the `late`."""
+        links, thread = self.links, self.thread
+        parents = {row: link.parent for row, link in links.items()}
+        parents |= {row: parents[parent] for row, parent in parents.items() if parent in leaving}
+        parents |= zip(path, [None, *path], strict=False)
+        # An old wording stays beside its message.
+        was = {row: (link.parent, link.position) for row, link in links.items()}
+        beside = {was[row]: parents[row] for row in path}
+        for link in links.values():
+            if link.active == ASIDE:
+                parents[link.id] = beside.get(was[link.id], parents[link.id])
+        places = {row: (parents[row], depth) for row, depth in _depths(parents).items() if row}
+        moved = {row: to for row, to in places.items() if to != was[row]}
+
+        # Only rows that are out of recall can be moved or dated.
+        changed = (row in moved or row in late or links[row].active != CURRENT for row in path)
+        start = next((at for at, is_changed in enumerate(changed) if is_changed), len(path))
+        thread = branches.move_head(session, thread, path[start - 1] if start else None, 0)
+        if moved.keys() - self.new:
+            stale = [
+                summary.id for summary in summaries.every(session, thread) if summary.stop > start
+            ]
+            summaries.delete(session, thread, stale)
+        messages.set_active(session, thread.scope, leaving, ASIDE)
+        imports.move(session, thread, moved)
+        imports.redate(session, thread, late)
+        self.thread = branches.move_head(session, thread, path[-1] if path else None, 0)
+        self._read_links(session)
+
+    def _read_links(self, session: Session) -> None:
+        self.links = {link.id: link for link in messages.all_links(session, self.thread)}
+
+
+def _weave(
+    current: list[int],
+    branch: Mapping[int, bool],
+    theirs: Container[int],
+    dates: Mapping[int, datetime] | None,
+) -> list[int]:
+    """Return the rows of one branch that holds the thread's and the source's.
+
+    `branch` marks the source's rows that must join. Between two rows that both have, those
+    replace what the source has on another branch (`theirs`). What only the thread has stays before
+    them, or goes by its date if there are `dates`.
+    """
+
+    def between(old: list[int], new: list[int]) -> list[int]:
+        if not any(branch[row] for row in new):
+            return old
+        if dates is None:
+            return new if old and old[-1] in theirs else old + new
+        for at, row in enumerate(old):
+            if row in theirs or dates[row] > dates[new[0]]:
+                return old[:at] + new + ([] if row in theirs else old[at:])
+        return old + new
+
+    places = {row: at for at, row in enumerate(current)}
+    path: list[int] = []
+    gap: list[int] = []
+    start = 0
+    for row in branch:
+        if row not in places:
+            gap.append(row)
+        elif places[row] >= start:
+            path += [*between(current[start : places[row]], gap), row]
+            gap, start = [], places[row] + 1
+    return path + between(current[start:], gap)
+
+
+def _depths(parents: dict[int, int | None]) -> dict[int | None, int]:
+    depths: dict[int | None, int] = {None: -1}
+    for row in parents:
+        unknown: list[int | None] = [row]
+        while (last := unknown[-1]) is not None and last not in depths:
+            unknown.append(parents[last])
+        for depth, found in enumerate(reversed(unknown), depths[unknown[-1]]):
+            depths[found] = depth
+    return depths

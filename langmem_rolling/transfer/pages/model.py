@@ -47,16 +47,14 @@ def transcript(records: Iterable[Record | ArchivedMessage]) -> Iterator[Labelled
     for record in records:
         message = record.message
         speaker = role_of(message) + (f" ({message.name})" if message.name else "")
-        yield LabelledText(
-            f"{stamp(record.created_at)} · {speaker}", full_text(message, verbatim=True)
-        )
+        label = f"{stamp(record.created_at)} · {speaker}"
+        yield LabelledText(label, full_text(message, verbatim=True))
 
 
 def stamp(moment: datetime) -> str:
     """Return a moment as people read it, in its own zone."""
-    return f"{moment.date().isoformat()} {moment:%H:%M} {moment.isoformat()[-6:]}".replace(
-        "+00:00", "UTC"
-    )
+    zone = moment.isoformat()[-6:].replace("+00:00", "UTC")
+    return f"{moment.date().isoformat()} {moment:%H:%M} {zone}"
 
 
 def lines_of(text: str) -> list[str]:

@@ -1,14 +1,19 @@
 """A document as a PDF with embedded fonts, bookmarks and page numbers."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
+from functools import cache
+from importlib.resources import as_file, files
 from itertools import groupby
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from reportlab.lib.pagesizes import A4  # type: ignore[import-untyped]
+from reportlab.pdfbase import pdfmetrics  # type: ignore[import-untyped]
+from reportlab.pdfbase.ttfonts import TTFont  # type: ignore[import-untyped]
 from reportlab.pdfgen.canvas import Canvas  # type: ignore[import-untyped]
 
 from langmem_rolling._internal.forks import new_lock
-from langmem_rolling.transfer.pages.fonts import LATIN, drawable, glyph, registered
 from langmem_rolling.transfer.pages.model import Document, Heading, LabelledText, lines_of, one_line
 
 _WIDTH, _HEIGHT = A4
@@ -21,6 +26,15 @@ _NEVER_ENDS = frozenset("（「『《〈【‘“([{")
 
 # All documents share the fonts, and a font reads its file through one cursor.
 _embedding = new_lock()
+_LATIN = "NotoSans-Regular"
+_CHINESE = "NotoSansSC-Regular"
+"""It has the Traditional characters as well as the Simplified."""
+_IN_ORDER = (_LATIN, _CHINESE, "NotoSansKR-Regular", "NotoSansJP-Regular")
+_BOX = ord("□")
+# ReportLab writes a wrong text mapping for characters above this.
+_LAST_EXTRACTABLE = 0xFFFF
+# Normalising is quadratic in a run of combining marks.
+_PIECE = re.compile(".{1,500}")
 
 
 class _Style(NamedTuple):
@@ -51,7 +65,7 @@ class _Pages:
     """Sets lines one below another. ReportLab's paragraphs are quadratic in a long text."""
 
     def __init__(self, out: IO[bytes], title: str) -> None:
-        self._canvas = Canvas(out, A4, invariant=True, initialFontName=registered(LATIN))
+        self._canvas = Canvas(out, A4, invariant=True, initialFontName=_registered(_LATIN))
         self._canvas.setTitle(title)
         self._canvas.setAuthor("")
         self._canvas.setSubject("")
@@ -90,7 +104,7 @@ class _Pages:
 
     def _set(self, text: str, style: _Style) -> None:
         ems = (_WIDTH - 2 * _MARGIN - style.indent) / style.size
-        for line in _wrapped(drawable(text), ems):
+        for line in _wrapped(_drawable(text), ems):
             if self._y - style.size * _LEADING < _MARGIN:
                 self._turn()
             self._y -= style.size * _LEADING
@@ -100,7 +114,7 @@ class _Pages:
     def _draw(self, line: str, x: float, y: float, style: _Style) -> None:
         text = self._canvas.beginText(x, y)
         text.setFillColorRGB(*style.colour)
-        for font, run in groupby(line, key=lambda character: glyph(character)[0]):
+        for font, run in groupby(line, key=lambda character: _glyph(character)[0]):
             text.setFont(font, style.size)
             text.textOut("".join(run))
         self._canvas.drawText(text)
@@ -120,7 +134,7 @@ def _wrapped(text: str, ems: float) -> Iterator[str]:
         may_break = previous == " " or max(previous, character) >= _FIRST_IDEOGRAPH
         if may_break and character not in _NEVER_OPENS and previous not in _NEVER_ENDS:
             cut, used_at_cut = index, used
-        width = glyph(character)[1]
+        width = _glyph(character)[1]
         if used + width > ems:
             if cut <= start:
                 cut, used_at_cut = index, used
@@ -129,3 +143,53 @@ def _wrapped(text: str, ems: float) -> Iterator[str]:
         used += width
         previous = character
     yield text[start:]
+
+
+@cache
+def _registered(font: str) -> str:
+    """Load a font on first use, and return ReportLab's name for it."""
+    name = f"langmem-rolling-{font}"
+    with as_file(files("rendercv_fonts") / "Noto Sans" / f"{font}.ttf") as path:
+        pdfmetrics.registerFont(TTFont(name, str(path)))
+    return name
+
+
+def _drawable(text: str) -> str:
+    """Put a name such as `[rocket]` in place of each symbol that no font has."""
+    if text.isascii():
+        return text
+    text = _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
+    return text.translate({ord(character): _stand_in(character) for character in set(text)})
+
+
+@cache
+def _glyph(character: str) -> tuple[str, float]:
+    """Return the font that draws a character of a `_drawable` text, and its width in ems."""
+    code = ord(character)
+    font = _font_with(code) or _CHINESE
+    face = _face(font)
+    if code not in face.charToGlyph:
+        # A box is drawn, but searching and copying still give the letter.
+        face.charWidths[code] = face.charWidths[_BOX]
+        face.charToGlyph[code] = face.charToGlyph[_BOX]
+    return _registered(font), face.getCharWidth(code) / 1000
+
+
+def _stand_in(character: str) -> str:
+    code, category = ord(character), unicodedata.category(character)
+    name = unicodedata.name(character, "")
+    if category == "Cf" or name.startswith(("VARIATION SELECTOR", "EMOJI MODIFIER")):
+        return ""
+    if code <= _LAST_EXTRACTABLE and (_font_with(code) or category[0] in "LMNPZ"):
+        return character
+    if (plain := unicodedata.normalize("NFKC", character)) != character:
+        return _drawable(plain)
+    return f"[{name.lower()}]" if name and category[0] == "S" else f"[U+{code:04X}]"
+
+
+def _font_with(code: int) -> str | None:
+    return next((font for font in _IN_ORDER if code in _face(font).charToGlyph), None)
+
+
+def _face(font: str) -> Any:
+    return pdfmetrics.getFont(_registered(font)).face

@@ -11,13 +11,17 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import INJECTED, LABELLED, Conversation, Report
-from langmem_rolling.transfer.readers.dates import read_date
-from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted
-from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+from langmem_rolling.transfer.readers.conversation import (
+    INJECTED,
+    LABELLED,
+    ROOT,
+    Part,
+    Report,
+    Turn,
+    nodes_of,
+)
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted, read_date
 
-_ROOT = "\0"
-"""Stands above the entries that have no parent, of which an edit can make several."""
 _UNSAID = {
     **dict.fromkeys(("user_editable_context", "model_editable_context"), INJECTED),
     **dict.fromkeys(("thoughts", "reasoning_recap"), "reasoning"),
@@ -36,64 +40,47 @@ def has_authors(mapping: object) -> bool:
     return not said or any(isinstance(message, dict) and "author" in message for message in said)
 
 
-def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
+def read(fields: dict[str, Any], report: Report) -> Iterator[Part]:
     """Read the object that has a `mapping`."""
-    if not isinstance(fields["mapping"], dict):
+    if not isinstance(mapping := fields["mapping"], dict):
         raise InvalidInputError('its "mapping" is not an object')
-    mapping = {key: entry or {} for key, entry in fields["mapping"].items()}
-    parents = {
-        str(child): key for key, entry in mapping.items() for child in entry.get("children") or ()
-    }
-    is_linked = parents or any(entry.get("parent") for entry in mapping.values())
-    turns = {_ROOT: Turn(None, None, None)}
+    entries = {key: entry for key, entry in mapping.items() if isinstance(entry, dict)}
+    parents = {str(x): key for key, entry in entries.items() for x in entry.get("children") or ()}
+    is_linked = parents or any(entry.get("parent") for entry in entries.values())
+    turns = {}
     for key, entry in mapping.items():
-        message = entry.get("message") or {}
-        parent = id_of(entry, "parent") or parents.get(key, _ROOT if is_linked else None)
-        date = read_date(message.get("create_time"))
-        turns[key] = Turn(parent, date, message, changed=message.get("update_time"))
-    shown = id_of(fields, "current_node")
-    nodes = nodes_of(turns, partial(_messages, report), fields, report, shown)
-    yield Conversation(report, id_of(fields, "conversation_id", "id"), nodes)
+        with report.faults():
+            message = (entry or {}).get("message") or {}
+            parent = id_of(entry or {}, "parent") or parents.get(key, ROOT if is_linked else None)
+            date = read_date(message.get("create_time"))
+            make = partial(_messages, report, id_of(message, "id") or key, message)
+            turns[key] = Turn(parent, date, make, changed=message.get("update_time"))
+    nodes = nodes_of(turns, fields, report, id_of(fields, "current_node"))
+    yield Part(report, id_of(fields, "conversation_id", "id"), list(nodes))
 
 
 def _messages(
     report: Report, key: str, fields: dict[str, Any], before: BaseMessage | None
 ) -> list[BaseMessage]:
-    if not fields:
-        return []
-    key = id_of(fields, "id") or key
-    made = _said(key, fields, before, report)
-    if text := _research_report(fields.get("metadata") or {}, report):
-        made.append(AIMessage(text, id=f"{key}#report"))
+    made = _said(report, key, fields, before) if fields else []
+    # Deep Research shows its report in a widget, and no message holds it.
+    if state := ((fields.get("metadata") or {}).get("chatgpt_sdk") or {}).get("widget_state"):
+        with report.at(report.line, "in the state of a widget, ").faults():
+            state = json.loads(state) if isinstance(state, str) else state
+            if not (message := state.get("report_message")):
+                report.omit("widgets")
+            elif text := _unmarked(_text(message["content"], report), report):
+                made.append(AIMessage(text, id=f"{key}#report"))
     return made
 
 
-def _research_report(metadata: dict[str, Any], report: Report) -> str:
-    """Deep Research shows its report in a widget, and no message holds it."""
-    if state := (metadata.get("chatgpt_sdk") or {}).get("widget_state"):
-        with report.at(report.line, "in the state of a widget, ").faults():
-            state = json.loads(state) if isinstance(state, str) else state
-            if message := state.get("report_message"):
-                return _unmarked(_text(message["content"], report), report)
-            report.omit("widgets")
-    return ""
-
-
-def _unmarked(text: str, report: Report) -> str:
-    if not _MARKED.search(text):
-        return text
-    report.omit("citations")
-    return _MARKS.sub("", _CUT_WIDGET.sub("", _WIDGET.sub(_widget_text, text)))
-
-
 def _said(
-    key: str, fields: dict[str, Any], before: BaseMessage | None, report: Report
+    report: Report, key: str, fields: dict[str, Any], before: BaseMessage | None
 ) -> list[BaseMessage]:
     author, metadata = fields["author"], fields.get("metadata") or {}
     role = keyword(author if isinstance(author, str) else author["role"])
     if role not in ("user", "assistant", "tool", "system"):
-        report.unread(f"a message has the unknown role {role!r}")
-        return []
+        raise InvalidInputError(f"a message has the unknown role {role!r}")
     if "content" not in fields:
         report.unread(f'a message has no "content". It has {quoted(fields)}')
     text = _text(fields.get("content") or {}, report)
@@ -102,8 +89,7 @@ def _said(
         call = before.tool_calls[0]
         return [ToolMessage(text, tool_call_id=call["id"], name=call["name"], id=key)]
     if role == "system" or metadata.get("is_visually_hidden_from_conversation") is True:
-        if text.strip():
-            report.omit(INJECTED)
+        report.omit(INJECTED, bool(text.strip()))
         return []
     names = [first_of(file, "name", "id") for file in metadata.get("attachments") or ()]
     report.omit(LABELLED, len(names))
@@ -148,6 +134,13 @@ def _part(part: object, report: Report) -> str:
         return f"[{medium}]"
     report.unread(f"a part of the type {kind!r} was not understood")
     return ""
+
+
+def _unmarked(text: str, report: Report) -> str:
+    if not _MARKED.search(text):
+        return text
+    report.omit("citations")
+    return _MARKS.sub("", _CUT_WIDGET.sub("", _WIDGET.sub(_widget_text, text)))
 
 
 def _widget_text(found: re.Match[str]) -> str:

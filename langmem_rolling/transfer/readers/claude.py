@@ -9,16 +9,22 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCa
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import INJECTED, LABELLED, Conversation, Report
-from langmem_rolling.transfer.readers.dates import read_date
-from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted
-from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+from langmem_rolling.transfer.readers.conversation import (
+    INJECTED,
+    LABELLED,
+    ROOT,
+    Part,
+    Report,
+    Turn,
+    nodes_of,
+)
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted, read_date
 
 _PARENT = "parent_message_uuid"
 _NO_ID = "\0"
-_SAID = ("text", "voice_note")
-_ROOT = "00000000-0000-4000-8000-000000000000"
+_NOBODY = "00000000-0000-4000-8000-000000000000"
 """The parent of a first message."""
+_SAID = ("text", "voice_note")
 _STEPS = ("tool_use", "tool_result")
 _UNSAID = {
     "thinking": "reasoning",
@@ -30,40 +36,34 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def read(fields: dict[str, Any], report: Report) -> Iterator[Conversation]:
+def read(fields: dict[str, Any], report: Report) -> Iterator[Part]:
     """Read the object that has `chat_messages`."""
-    entries = fields["chat_messages"] or []
-    if not isinstance(entries, list):
+    if not isinstance(entries := fields["chat_messages"] or [], list):
         raise InvalidInputError('its "chat_messages" is not a list')
-    if not all(isinstance(entry, dict) for entry in entries):
-        report.unread("a message is not an object")
-        entries = [entry for entry in entries if isinstance(entry, dict)]
-    linked = any(entry.get(_PARENT) for entry in entries)
-    turns = {_ROOT: Turn(None, None, None)}
+    is_linked = any(isinstance(entry, dict) and entry.get(_PARENT) for entry in entries)
+    turns: dict[str, Turn] = {}
     for number, entry in enumerate(entries):
-        key = id_of(entry, "uuid")
-        key = key if key and key not in turns else f"{_NO_ID}{number}"
-        parent = (id_of(entry, _PARENT) or _ROOT) if linked and _PARENT in entry else None
-        role = "user" if keyword(entry.get("sender")) == "human" else ""
-        date = read_date(entry.get("created_at"))
-        turns[key] = Turn(parent, date, entry, role=role, changed=entry.get("updated_at"))
-    about, shown = (
-        fields | {"title": fields.get("name")},
-        id_of(fields, "current_leaf_message_uuid"),
-    )
-    nodes = nodes_of(turns, partial(_messages, report), about, report, shown)
-    yield Conversation(report, id_of(fields, "uuid"), nodes)
+        with report.faults():
+            date, key = read_date(entry.get("created_at")), id_of(entry, "uuid")
+            key = key if key and key not in turns else f"{_NO_ID}{number}"
+            parent: object = id_of(entry, _PARENT)
+            if is_linked and _PARENT in entry and parent in (None, _NOBODY):
+                parent = ROOT
+            role = "user" if keyword(entry.get("sender")) == "human" else ""
+            make = partial(_messages, report, key, entry)
+            turns[key] = Turn(parent, date, make, role=role, changed=entry.get("updated_at"))
+    about = fields | {"title": fields.get("name")}
+    nodes = nodes_of(turns, about, report, id_of(fields, "current_leaf_message_uuid"))
+    yield Part(report, id_of(fields, "uuid"), list(nodes))
 
 
 def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> list[BaseMessage]:
-    if fields is None:
-        return []
     if (sender := keyword(fields["sender"])) == "system":
         report.omit("system prompts")
         return []
     if sender not in ("human", "user", "assistant"):
         raise InvalidInputError(f"a message has the unknown sender {sender!r}")
-    blocks = _blocks(fields)
+    blocks = _blocks(fields, report)
     if not fields.keys() & {"text", "content"}:
         report.unread(f'a message has no "text" or "content". It has {quoted(fields)}')
     for kind in (block["type"] for block in blocks):
@@ -71,7 +71,6 @@ def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> l
             report.omit(_UNSAID[kind])
         elif kind not in _SAID and (kind not in _STEPS or sender != "assistant"):
             report.unread(f"a block of the type {kind!r} was not understood")
-    report.omit(LABELLED, len(_files(fields)))
     report.omit("citations", sum(bool(block.get("citations")) for block in blocks))
     text = _joined([block["text"] for block in blocks if block["type"] in _SAID])
     asked: list[BaseMessage] = [HumanMessage(text)] if text else []
@@ -82,7 +81,7 @@ def _messages(report: Report, key: str, fields: Any, _: BaseMessage | None) -> l
     return messages
 
 
-def _blocks(fields: dict[str, Any]) -> list[dict[str, Any]]:
+def _blocks(fields: dict[str, Any], report: Report) -> list[dict[str, Any]]:
     """Return the message's blocks, with its attachments and files as text blocks."""
     content = fields.get("content") or []
     blocks = [
@@ -103,12 +102,10 @@ def _blocks(fields: dict[str, Any]) -> list[dict[str, Any]]:
     for file in fields.get("attachments") or ():
         label = f"[attachment: {file.get('file_name') or 'pasted text'}]"
         texts.append(f"{label}\n{file.get('extracted_content') or ''}".rstrip())
-    texts += [f"[file: {file.get('file_name') or 'unnamed'}]" for file in _files(fields)]
+    files = fields.get("files") or fields.get("files_v2") or []
+    texts += [f"[file: {file.get('file_name') or 'unnamed'}]" for file in files]
+    report.omit(LABELLED, len(files))
     return [*blocks, *({"type": "text", "text": text} for text in texts)]
-
-
-def _files(fields: dict[str, Any]) -> list[Any]:
-    return fields.get("files") or fields.get("files_v2") or []
 
 
 def _reply(key: str, blocks: list[dict[str, Any]], report: Report) -> Iterator[BaseMessage]:

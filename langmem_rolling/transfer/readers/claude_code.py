@@ -3,19 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.providers import blocks, calls
-from langmem_rolling.transfer.readers import entries
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import INJECTED, Conversation, Report
-from langmem_rolling.transfer.readers.dates import read_date
-from langmem_rolling.transfer.readers.fields import first_of, id_of, quoted
+from langmem_rolling.transfer.readers.conversation import (
+    INJECTED,
+    Part,
+    Report,
+    Turn,
+    in_parts,
+    nodes_of,
+)
+from langmem_rolling.transfer.readers.fields import first_of, id_of, quoted, read_date
 from langmem_rolling.transfer.readers.json_stream import Value
-from langmem_rolling.transfer.readers.spool import Spool
-from langmem_rolling.transfer.readers.tree import Turn, nodes_of
+from langmem_rolling.transfer.readers.message_lists import Spool, messages_of, role_in
 
 _EVENTS = ("system", "progress", "attachment")
 _NOTES = (
@@ -30,6 +35,7 @@ _TAGS = (
 # An element ends at the next of its kind, so that unclosed ones don't take quadratic time.
 _ELEMENT = re.compile(rf"(?:^[ \t]*|(?<=>))<({_TAGS})>((?:(?!</?\1>).)*+)</\1>", re.M | re.S)
 _TYPED = {"command-name": "{}", "command-args": "{}", "bash-input": "!{}"}
+_COMMANDS = ("/", "!", "<command-")
 _INTERRUPTED = re.compile(r"\[Request interrupted by user[ a-z]{0,20}\]")
 
 
@@ -41,7 +47,7 @@ def is_line(data: object) -> bool:
     return "sessionId" in data and "uuid" in data
 
 
-def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
+def read(values: Iterable[Value], report: Report) -> Iterator[Part]:
     """Read each session as a thread, without what Claude Code itself put in the user's mouth."""
     sessions: dict[str | None, _Session] = {}
     titles: dict[str | None, str] = {}
@@ -51,7 +57,8 @@ def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
             if line["type"] in _NOTES:
                 is_lost = line.get("operation") == "remove" and line.get("content")
                 report.omit("prompts taken off the queue" if is_lost else "bookkeeping")
-                if title := first_of(line, "customTitle", "aiTitle", "summary"):
+                title = first_of(line, "customTitle", "aiTitle", "summary")
+                if title and not str(title).startswith(_COMMANDS):
                     titles[key or id_of(line, "leafUuid")] = title
             elif line.get("isSidechain"):
                 report.omit("sub-agents' steps")
@@ -62,9 +69,8 @@ def read(values: Iterable[Value], report: Report) -> Iterator[Conversation]:
                     sessions[key].take(line, here)
         for key, session in sessions.items():
             named = (titles[name] for name in (key, *session.links) if name in titles)
-            about = {"title": next(named, None)}
-            nodes = nodes_of(session.turns(), session.messages, about, session.report)
-            yield Conversation(session.report, key, nodes)
+            nodes = nodes_of(session.turns(), {"title": next(named, None)}, session.report)
+            yield from in_parts(session.report, key, nodes)
 
 
 class _Line(NamedTuple):
@@ -104,7 +110,7 @@ class _Session:
         self.links[uuid] = id_of(line, "parentUuid") or (earlier if earlier in self.links else None)
         if (fields := _message_in(line, report)) is None:
             return None
-        role, content = entries.role_in(fields), fields.get("content")
+        role, content = role_in(fields), fields.get("content")
         date = read_date(line.get("timestamp"))
         kept = _Line(uuid, report.line, date, role, self._spool.put(fields))
         if results := calls.result_blocks(content):
@@ -128,10 +134,11 @@ class _Session:
             parents = (self._turn_above(line.uuid, owners) for line in lines)
             parent, role = next((above for above in parents if above != key), None), lines[0].role
             # Only the user can go back, and does so by typing another prompt.
-            turns[key] = Turn(parent, lines[0].date, lines, role if role == "user" else None, role)
+            rival = role if role == "user" else None
+            turns[key] = Turn(parent, lines[0].date, partial(self._messages, lines), rival, role)
         return turns
 
-    def messages(self, _: str, lines: list[_Line], __: object) -> list[BaseMessage]:
+    def _messages(self, lines: list[_Line], _: object) -> list[BaseMessage]:
         said = [(line, self._spool.get(line.at)) for line in lines]
         if len(reply := [fields for line, fields in said if line.role == "assistant"]) > 1:
             content = [block for fields in reply for block in fields["content"]]
@@ -139,7 +146,7 @@ class _Session:
         made = []
         for line, fields in said:
             with (report := self.report.at(line.number)).faults():
-                made += entries.messages_of([fields | {"id": line.uuid}], self._converter, report)
+                made += messages_of([fields | {"id": line.uuid}], self._converter, report)
         return made
 
     def _turn_above(self, uuid: str, owners: dict[str | None, str | None]) -> str | None:

@@ -5,15 +5,16 @@ from itertools import chain, groupby
 from typing import IO, Any
 
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.transfer.readers import chatgpt, claude, claude_code, entries, lossless
+from langmem_rolling.transfer.lossless import format as lossless
+from langmem_rolling.transfer.readers import chatgpt, claude, claude_code
 from langmem_rolling.transfer.readers import message_lists as lists
-from langmem_rolling.transfer.readers.conversation import Part, Report, in_parts
+from langmem_rolling.transfer.readers.conversation import Part, Report
 from langmem_rolling.transfer.readers.fields import first_of, folded, quoted
 from langmem_rolling.transfer.readers.json_stream import Value, values
 
 _PATIENCE = 100
 """A file that opens with this many values of no known format is some other kind of file."""
-_CONVERSATIONS = {"mapping": chatgpt.read, "chat_messages": claude.read, "list": lists.read}
+_TREES = {"mapping": chatgpt.read, "chat_messages": claude.read}
 _LOGS = {"claude code": claude_code.read, "message": lists.read_log}
 
 
@@ -31,9 +32,7 @@ def read(name: str, text: IO[str], report: Report) -> Iterator[Part | lossless.L
         chain([first] if first else [], known), lambda found: (found[0], found[1].within)
     ):
         if kind in _LOGS:
-            for conversation in _LOGS[kind]((value for _, value in run), report):
-                with conversation.report.faults():
-                    yield from (part for part in in_parts(conversation) if part.nodes)
+            yield from _LOGS[kind]((value for _, value in run), report)
         else:
             for _, value in run:
                 yield from _whole(kind, value.data, report.at(value.line, _title_of(value.data)))
@@ -69,9 +68,9 @@ def _known(
 
 
 def _kind_of(data: object) -> str:
-    """Return a key of `_CONVERSATIONS` or `_LOGS`, or "" if no reader takes the value."""
+    """Return a key of `_LOGS`, the field that holds a conversation, or "" if we read neither."""
     if not isinstance(data, dict):
-        return "list" if isinstance(data, list) and any(map(entries.is_message, data)) else ""
+        return "messages" if isinstance(data, list) and any(map(lists.is_message, data)) else ""
     if claude_code.is_line(data):
         return "claude code"
     fields = folded(data)
@@ -79,22 +78,20 @@ def _kind_of(data: object) -> str:
         return "mapping" if chatgpt.has_authors(fields["mapping"]) else ""
     if "chat_messages" in fields:
         return "chat_messages"
-    return "list" if lists.list_key(fields) else "message" if entries.is_message(data) else ""
+    return lists.list_key(fields) or ("message" if lists.is_message(data) else "")
 
 
-def _whole(kind: str, data: Any, report: Report) -> Iterator[Part]:
-    """Read a value that holds a conversation, or several."""
-    fields = folded(data) if isinstance(data, dict) else {"messages": data}
+def _whole(key: str, data: Any, report: Report) -> Iterator[Part]:
+    """Read a value that holds a conversation, or several, in one of its fields."""
+    fields = folded(data) if isinstance(data, dict) else {key: data}
     with report.faults():
-        parts = [Part(found, list(found.nodes)) for found in _CONVERSATIONS[kind](fields, report)]
-        yield from (part for part in parts if part.nodes)
-        if any(part.nodes for part in parts):
-            return
-        # Most accounts have chats that were opened and never used.
-        if fields[lists.list_key(fields) or "" if kind == "list" else kind]:
+        if parts := [part for part in _TREES.get(key, lists.read)(fields, report) if part.nodes]:
+            yield from parts
+        elif fields[key]:
             report.unread("it has no messages that can be read")
-        elif kind != "list":
-            entries.report_others(fields, report)
+        elif key in _TREES:
+            # Most accounts have chats that were opened and never used.
+            lists.report_others(fields, report)
 
 
 def _described(data: object) -> str:

@@ -14,6 +14,7 @@ from langmem_rolling.errors import InvalidInputError
 MAX_CHARACTERS = 80_000_000
 """The most in one conversation or line. The largest message that the archive takes fits."""
 MAX_DEPTH = 200
+EMPTY = "it is empty"
 
 _CHUNK = 2**20
 _LONGEST_TOKEN = 32
@@ -46,7 +47,7 @@ def values(name: str, file: IO[str]) -> Iterator[Value]:
     """Yield the file's values. In JSON Lines a broken line is a fault; elsewhere it raises."""
     window = _Window(file)
     if not window.has_more():
-        yield Value(None, 0, fault="it is not JSON" if window.text.strip() else "it is empty")
+        yield Value(None, 0, fault="it is not JSON" if window.text.strip() else EMPTY)
     is_named_so = name.lower().endswith((".jsonl", ".ndjson")) and window.text.startswith('{"')
     has_lines = is_named_so or _TWO_LINES.search(window.text)
     for within, _ in enumerate(iter(window.has_more, False), 1):

@@ -23,7 +23,7 @@ _SMALL_ZIP_BYTES = 16 * 2**20
 _CONVERSATIONS = re.compile(r"conversations.*\.json", re.IGNORECASE)
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 # The other methods are unpacked with no bound on memory.
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 1
 
 
@@ -96,9 +96,7 @@ def _file(path: Path, name: str) -> InputFile:
 def _members(archive: zipfile.ZipFile, size: int) -> list[InputFile]:
     by_name = {member.filename.replace("\\", "/"): member for member in archive.infolist()}
     chosen = {name: by_name[name] for name in _chosen(by_name)}
-    if any(
-        m.flag_bits & _ENCRYPTED or m.compress_type not in _ZIP_METHODS for m in chosen.values()
-    ):
+    if any(x.flag_bits & _ENCRYPTED or x.compress_type not in _METHODS for x in chosen.values()):
         raise InvalidInputError(
             "it is encrypted, or not packed by Deflate. Unpack it and import the folder"
         )

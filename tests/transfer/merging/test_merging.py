@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langmem_rolling import RollingMemory
-from langmem_rolling.transfer.merging import batches
+from langmem_rolling.transfer import importing
 from langmem_rolling.transfer.readers import conversation
 from langmem_rolling.types import Imported
 from tests.transfer.samples import (
@@ -131,7 +131,7 @@ def test_a_live_thread_of_the_same_id_is_left_alone(memory, tmp_path, owner):
 
 
 def test_imports_at_the_same_moment_neither_mix_nor_double(memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 5)
+    monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 5)
     path = tmp_path / "chats.json"
     path.write_text(json.dumps([gpt_chat(f"q{n}", f"a{n}", id=f"chat {n}") for n in range(12)]))
     with ThreadPoolExecutor(4) as pool:
@@ -205,7 +205,7 @@ def test_a_nameless_conversation_with_branches_comes_once(memory, tmp_path):
 
 def test_a_new_branch_that_spans_transactions_is_whole(memory, tmp_path, monkeypatch):
     monkeypatch.setattr(conversation, "PART_MESSAGES", 4)
-    monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
+    monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 1)
     old, new = list("abcdefghijkl"), list("abcdeFGHIJKLMNO")
     logs = [as_lines(*(m | {"chat_id": "chat"} for m in turns(*texts))) for texts in (old, new)]
     assert [bring(memory, tmp_path, log).messages for log in logs * 2] == [12, 10, 0, 0]
@@ -282,7 +282,7 @@ def test_a_name_that_falls_free_does_not_double_another_users_thread(memory, tmp
 
 def test_a_thread_that_spans_transactions_is_whole(memory, tmp_path, monkeypatch):
     monkeypatch.setattr(conversation, "PART_CHARACTERS", 150)
-    monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 3)
+    monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 3)
     texts = [str(number % 5) for number in range(40)]
     added = [bring(memory, tmp_path, as_lines(*turns(*texts[:n]))).messages for n in (30, 40, 40)]
     assert (added, list(histories(memory, tmp_path, "ming").values())) == ([30, 10, 0], [texts])

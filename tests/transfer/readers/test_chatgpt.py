@@ -8,7 +8,7 @@ from tests.transfer.samples import NOON, gpt_chat, gpt_node, gpt_nodes, gpt_tree
 @pytest.mark.parametrize("wrap", [lambda c: c, lambda c: [c], lambda c: {"conversations": [c]}])
 def test_a_conversation_keeps_its_roles_ids_dates_and_title(wrap):
     (part,), _ = read(wrap(gpt_chat("Hi", "Hello", title="Greeting")))
-    assert part.conversation.id == "chat"
+    assert part.id == "chat"
     assert [
         (n.item.message.type, n.item.message.id, n.item.created_at.timestamp()) for n in part.nodes
     ] == [

@@ -29,7 +29,7 @@ SESSION = [
 def test_a_replys_lines_make_one_message_and_its_results_follow_it():
     (part,), skipped = read(as_lines(*SESSION))
     messages = [node.item.message for node in part.nodes]
-    assert (part.conversation.id, skipped) == ("session", [])
+    assert (part.id, skipped) == ("session", [])
     assert [message.type for message in messages] == ["human", "ai", "tool", "tool", "ai"]
     assert [message.content for message in messages] == ["Tidy up", "", "a.txt", "/home", "Done"]
     assert [call["id"] for call in messages[1].tool_calls] == ["ls", "pwd"]

@@ -34,7 +34,7 @@ def test_each_line_can_be_a_conversation(wrap):
 def test_the_interleaved_threads_of_a_log_are_told_apart():
     log = [{"role": "user", "content": str(n), "session_id": 7.0 + n % 2} for n in range(4)]
     parts, _ = read(as_lines(*log))
-    found = {part.conversation.id: said(node.item.message for node in part.nodes) for part in parts}
+    found = {part.id: said(node.item.message for node in part.nodes) for part in parts}
     assert found == {"7": ["0", "2"], "8": ["1", "3"]}
 
 

@@ -20,11 +20,16 @@ from langmem_rolling.storage.references import ExcerptReference, References, Sum
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
 from langmem_rolling.thread.conversation import TASK
-from langmem_rolling.transfer import lossless_format as format
-from langmem_rolling.transfer.lossless_format import FactLine, ItemLine, ReplyLine, SummaryLine
+from langmem_rolling.transfer.lossless import format
+from langmem_rolling.transfer.lossless.format import (
+    FactLine,
+    ItemLine,
+    Lines,
+    ReplyLine,
+    SummaryLine,
+)
 from langmem_rolling.transfer.merging.thread import ThreadMerge
 from langmem_rolling.transfer.readers.conversation import Part, Report
-from langmem_rolling.transfer.readers.lossless import Lines
 
 
 class Restorer:
@@ -41,9 +46,9 @@ class Restorer:
         self._cited_before: set[int] = set()
         self._lost: set[int] = set()
         """The facts that came from a text that has since been erased or revised."""
-        self._facts: dict[int, int] = {}
+        self._facts: dict[int | None, int] = {}
 
-    def follow(self, session: Session, part: Part, merge: ThreadMerge, is_new: bool) -> None:
+    def follow(self, session: Session, part: Part, merge: ThreadMerge) -> None:
         """Take note of a thread's messages, which have just been merged."""
         if merge is not self._merge:
             self._merge, self._intact = merge, {}
@@ -51,7 +56,6 @@ class Restorer:
         uses, withheld = [], []
         for node in part.nodes:
             line, row = node.exported, merge.kept.get(node.key)
-            assert line
             self._intact[node.key] = self._intact.get(node.parent, 0) + 1 if row else 0
             use = imports.Use(line.mentions, line.mentioned_at, format.EXTRACTIONS[line.extraction])
             if row in merge.new and use != (0, line.created_at, 1):
@@ -73,8 +77,7 @@ class Restorer:
             merge.backlog.flush(session)
             Walk(session).withhold(merge.thread, withheld)
             merge.thread = threads.get(session, merge.thread.id)
-        opened_at = part.conversation.exported.opened_at if part.conversation.exported else 0
-        if is_new and opened_at:
+        if merge.is_new and (opened_at := part.exported.opened_at):
             merge.thread = replace(merge.thread, opened_at=min(opened_at, merge.thread.length))
             threads.save(session, merge.thread)
 
@@ -134,10 +137,8 @@ class Restorer:
             of_thread = None if line.diary_of is None else self._threads.get(line.diary_of)
             if (line.origin == "diary") != bool(of_thread):
                 continue
-            fact, sources = (
-                _fact_of(line, of_thread and of_thread[0].id),
-                self._sources.get(line.key, []),
-            )
+            fact = _fact_of(line, of_thread and of_thread[0].id)
+            sources = self._sources.get(line.key, [])
             # One that was superseded and said again stands twice.
             twins = known[fact.digest, fact.diary_of]
             same = [x for x in twins if x.valid_from == fact.valid_from]
@@ -148,9 +149,7 @@ class Restorer:
             ):
                 continue
             else:
-                fact = replace(
-                    fact, contradicts=rows.get(-1 if line.contradicts is None else line.contradicts)
-                )
+                fact = replace(fact, contradicts=rows.get(line.contradicts))
                 rows[line.key] = ledger.insert(session, scope, fact).id
                 added.add(rows[line.key])
             facts.add_sources(session, scope, rows[line.key], sources)
@@ -200,9 +199,9 @@ class Restorer:
             made = self._facts.get(line.into)
             return Edge(source, 0, made) if source and made else None
         found, row = self._threads.get(line.into[0]), self._row(*line.into)
-        return (
-            Edge(source, found[0].id, row * line.quoted, row) if source and found and row else None
-        )
+        if not (source and found and row):
+            return None
+        return Edge(source, found[0].id, row * line.quoted, row)
 
     def _row(self, number: int, key: int) -> int | None:
         return found[1].get(key) if (found := self._threads.get(number)) else None

@@ -1,0 +1,1 @@
+"""Our own JSON Lines export, from which an import restores all of a memory."""

@@ -1,1 +1,0 @@
-"""Turns the archive into what an export holds."""
