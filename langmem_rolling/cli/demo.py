@@ -116,9 +116,8 @@ class CallRecorder(AgentMiddleware):
         overhead = REPLY_PRIMING + counter.schemas(request.tools)
         system = [request.system_message] if request.system_message else []
         window, whole = [*system, *request.messages], [*system, *request.state["messages"]]
-        self.calls.append(
-            ModelCall(window, whole, lambda x: overhead + sum(map(counter.message, x)))
-        )
+        call = ModelCall(window, whole, lambda said: overhead + sum(map(counter.message, said)))
+        self.calls.append(call)
         return handler(request)
 
 

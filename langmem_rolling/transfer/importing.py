@@ -19,8 +19,9 @@ from langmem_rolling.transfer.merging.matching import choose_thread
 from langmem_rolling.transfer.merging.thread import Backlog, ThreadMerge
 from langmem_rolling.transfer.paths import check_path
 from langmem_rolling.transfer.readers import formats
-from langmem_rolling.transfer.readers.conversation import Part, Report
+from langmem_rolling.transfer.readers.conversation import Part
 from langmem_rolling.transfer.readers.json_stream import EMPTY
+from langmem_rolling.transfer.readers.report import Report
 from langmem_rolling.transfer.readers.sources import InputFile, list_files
 from langmem_rolling.types import Imported, Skipped
 
@@ -78,10 +79,9 @@ def yields_anything(path: str) -> bool:
 
 
 class _Batches:
-    """No write is open while the file is read, so other writers get their turns."""
+    """Reads and writes in turn. No write is open while a file is read, so others get theirs."""
 
     def __init__(self, core: Core, user_id: str) -> None:
-        self._left_out: Counter[str] = Counter()
         self.scope: int | None = None
         self._core, self._user_id, self._now = core, user_id, core.settings.now()
         self._waiting: list[Part | Lines] = []
@@ -93,6 +93,7 @@ class _Batches:
         self._met: dict[str, bool] = {}
         """The threads that hold the conversations, and whether each has changed."""
         self._skipped: list[Skipped] = []
+        self._left_out: Counter[str] = Counter()
 
     def read(self, files: list[InputFile]) -> Iterator[int]:
         """Read the files, and pause with the count of bytes read whenever a batch is due.
@@ -119,6 +120,7 @@ class _Batches:
                     report.unread(str(error))
             before += file.size
         if len(errors) == len(files):
+            # An empty file says least about what is wrong.
             raise min(errors, key=lambda error: str(error).endswith(EMPTY))
         yield before
 

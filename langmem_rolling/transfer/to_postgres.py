@@ -68,9 +68,7 @@ def _safe_to_open(path: str) -> Iterator[str]:
                 if is_outdated(SqliteSession(original)):
                     original.execute("VACUUM INTO ?", [path := os.path.join(folder, "memory.db")])
         except sqlite3.Error as error:
-            raise StorageError(
-                f"Can't read or copy the source of the transfer: {error}."
-            ) from error
+            raise StorageError(f"Can't read or copy the transfer's source: {error}.") from error
         yield path
 
 

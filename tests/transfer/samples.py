@@ -7,7 +7,7 @@ from collections import Counter
 from langmem_rolling.messages.text import full_text
 from langmem_rolling.storage.messages import CURRENT
 from langmem_rolling.transfer.readers import formats
-from langmem_rolling.transfer.readers.conversation import Report
+from langmem_rolling.transfer.readers.report import Report
 
 NOON = 1_709_553_600
 """4 March 2024, 12:00 UTC."""

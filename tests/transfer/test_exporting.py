@@ -266,6 +266,17 @@ def test_a_download_imports_cleanly_and_a_whole_copy_later_adds_the_prompt(memor
         assert histories(copy, tmp_path, "ming") == histories(memory, tmp_path, "ming")
 
 
+def test_a_title_outlives_the_system_message_that_an_export_leaves_out(tmp_path):
+    prompt = {"role": "system", "content": "Staff code walrus."}
+    with opened() as memory, opened() as copy:
+        bring(memory, tmp_path, {"id": "t", "title": "Tides", "messages": [prompt, *turns(*"ab")]})
+        path = memory.export(tmp_path / "download.jsonl", user_id="ming")
+        copy.import_file(path, user_id="ming")
+        assert [thread.title for thread in copy.threads("ming")] == ["Tides"]
+        assert said(copy.history("t")) == ["a", "b"]
+        assert memory.import_file(path, user_id="ming") == Imported()
+
+
 HEADER = {"type": "header", "format": "langmem-rolling", "version": 1}
 THREAD = {"type": "thread", "thread_id": "t", "chain": "", "opened_at": 0}
 

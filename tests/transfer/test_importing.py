@@ -127,6 +127,16 @@ def test_no_file_of_a_folder_stops_the_others(memory, tmp_path):
     assert [skipped.where for skipped in imported.skipped] == ["b.json", "c.json", "d.json"]
 
 
+def test_a_blank_file_is_passed_over_and_is_not_blamed_for_another(memory, tmp_path):
+    (tmp_path / "a.jsonl").write_text("\n")
+    (tmp_path / "b.json").write_text("Notes")
+    with pytest.raises(InvalidInputError, match=r"in b\.json, .*not JSON"):
+        memory.import_file(tmp_path, user_id="ming")
+    (tmp_path / "b.json").write_text(json.dumps(TEA))
+    imported = memory.import_file(tmp_path, user_id="ming")
+    assert (imported, imported.left_out) == (Imported(1, 2), {"empty files": 1})
+
+
 @pytest.mark.parametrize(
     "chat",
     [
@@ -161,6 +171,7 @@ def test_a_title_is_never_a_command(memory, tmp_path, prompts, title):
     note = {"type": "summary", "summary": "/clear", "leafUuid": "u1"}
     bring(memory, tmp_path, as_lines(note, *lines, code_line(9, 1, "assistant", "Looks fine.")))
     assert [thread.title for thread in memory.threads("ming")] == [title]
+    assert "\nThread session\n" in memory.export(tmp_path / "a.txt", user_id="ming").read_text()
 
 
 @pytest.mark.parametrize(
@@ -175,6 +186,18 @@ def test_a_title_is_never_a_command(memory, tmp_path, prompts, title):
             gpt_node("b", "a", "user", "Hm", author=None),
             gpt_node("c", "b", "assistant", "assistant"),
         ),
+        claude_chat(
+            claude_message("a", "human", "human"),
+            claude_message("b", "human", "Hm", created_at="04/03/2024"),
+            claude_message("c", "assistant", "assistant"),
+        ),
+        gpt_tree(
+            gpt_node("a", None, "user", "human"),
+            gpt_node("b", "a", "user", "Hm", "yesterday"),
+            gpt_node("c", "b", "assistant", "assistant"),
+        ),
+        {"id": "chat", "mapping": gpt_chat("human", "assistant")["mapping"] | {"b": "torn"}},
+        gpt_chat("human", "assistant", create_time="04/03/2024"),
         {
             "id": "chat",
             "messages": [{"type": x, "content": x} for x in ("human", "info", "assistant")],
@@ -184,6 +207,13 @@ def test_a_title_is_never_a_command(memory, tmp_path, prompts, title):
 def test_an_odd_entry_costs_only_itself(memory, tmp_path, chat):
     assert len(bring(memory, tmp_path, chat).skipped) == 1
     assert said(memory.history("chat")) == ["human", "assistant"]
+
+
+def test_a_conversation_whose_only_date_is_doubtful_is_not_dated_today(memory, tmp_path):
+    chat = {"id": "chat", "created_at": "04/03/2024", "messages": turns("Hi")}
+    imported = bring(memory, tmp_path, chat)
+    assert imported.messages == 0
+    assert imported.skipped[0].reason.startswith("'chat': can't read the date '04/03/2024'")
 
 
 def test_bad_conversations_are_reported_and_the_rest_imported(memory, tmp_path):

@@ -22,7 +22,8 @@ from langmem_rolling.storage.messages import ABANDONED, ASIDE
 from langmem_rolling.transfer.checkpoints import history
 from langmem_rolling.transfer.checkpoints.history import History, Said
 from langmem_rolling.transfer.merging.thread import ERASED, Backlog, ThreadMerge
-from langmem_rolling.transfer.readers.conversation import ROOT, Node, Report, Turn, nodes_of
+from langmem_rolling.transfer.readers.conversation import ROOT, Node, Turn, nodes_of
+from langmem_rolling.transfer.readers.report import Report
 from langmem_rolling.types import Imported, Skipped
 
 

@@ -17,9 +17,11 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.codec import load_message
 from langmem_rolling.messages.identity import Item
 from langmem_rolling.storage import facts, messages, references
-from langmem_rolling.transfer.readers.conversation import Node, Part, Report, in_parts
-from langmem_rolling.transfer.readers.fields import keyword, read_date
+from langmem_rolling.transfer.readers.conversation import Node, Part, in_parts
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import keyword
 from langmem_rolling.transfer.readers.json_stream import Value
+from langmem_rolling.transfer.readers.report import Report
 
 NAME = "langmem-rolling"
 VERSION = 1

@@ -29,7 +29,8 @@ from langmem_rolling.transfer.lossless.format import (
     SummaryLine,
 )
 from langmem_rolling.transfer.merging.thread import ThreadMerge
-from langmem_rolling.transfer.readers.conversation import Part, Report
+from langmem_rolling.transfer.readers.conversation import Part
+from langmem_rolling.transfer.readers.report import Report
 
 
 class Restorer:

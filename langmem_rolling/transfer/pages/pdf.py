@@ -26,6 +26,7 @@ _NEVER_ENDS = frozenset("（「『《〈【‘“([{")
 
 # All documents share the fonts, and a font reads its file through one cursor.
 _embedding = new_lock()
+
 _LATIN = "NotoSans-Regular"
 _CHINESE = "NotoSansSC-Regular"
 """It has the Traditional characters as well as the Simplified."""
@@ -65,7 +66,7 @@ class _Pages:
     """Sets lines one below another. ReportLab's paragraphs are quadratic in a long text."""
 
     def __init__(self, out: IO[bytes], title: str) -> None:
-        self._canvas = Canvas(out, A4, invariant=True, initialFontName=_registered(_LATIN))
+        self._canvas = Canvas(out, A4, invariant=True, initialFontName=_font(_LATIN).fontName)
         self._canvas.setTitle(title)
         self._canvas.setAuthor("")
         self._canvas.setSubject("")
@@ -146,12 +147,11 @@ def _wrapped(text: str, ems: float) -> Iterator[str]:
 
 
 @cache
-def _registered(font: str) -> str:
-    """Load a font on first use, and return ReportLab's name for it."""
-    name = f"langmem-rolling-{font}"
-    with as_file(files("rendercv_fonts") / "Noto Sans" / f"{font}.ttf") as path:
-        pdfmetrics.registerFont(TTFont(name, str(path)))
-    return name
+def _font(name: str) -> Any:
+    """Load a font on first use."""
+    with as_file(files("rendercv_fonts") / "Noto Sans" / f"{name}.ttf") as path:
+        pdfmetrics.registerFont(TTFont(f"langmem-rolling-{name}", str(path)))
+    return pdfmetrics.getFont(f"langmem-rolling-{name}")
 
 
 def _drawable(text: str) -> str:
@@ -166,13 +166,13 @@ def _drawable(text: str) -> str:
 def _glyph(character: str) -> tuple[str, float]:
     """Return the font that draws a character of a `_drawable` text, and its width in ems."""
     code = ord(character)
-    font = _font_with(code) or _CHINESE
-    face = _face(font)
+    font = _font_with(code) or _font(_CHINESE)
+    face = font.face
     if code not in face.charToGlyph:
         # A box is drawn, but searching and copying still give the letter.
         face.charWidths[code] = face.charWidths[_BOX]
         face.charToGlyph[code] = face.charToGlyph[_BOX]
-    return _registered(font), face.getCharWidth(code) / 1000
+    return font.fontName, face.getCharWidth(code) / 1000
 
 
 def _stand_in(character: str) -> str:
@@ -187,9 +187,5 @@ def _stand_in(character: str) -> str:
     return f"[{name.lower()}]" if name and category[0] == "S" else f"[U+{code:04X}]"
 
 
-def _font_with(code: int) -> str | None:
-    return next((font for font in _IN_ORDER if code in _face(font).charToGlyph), None)
-
-
-def _face(font: str) -> Any:
-    return pdfmetrics.getFont(_registered(font)).face
+def _font_with(code: int) -> Any:
+    return next((font for font in map(_font, _IN_ORDER) if code in font.face.charToGlyph), None)

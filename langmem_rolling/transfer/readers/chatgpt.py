@@ -11,16 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    LABELLED,
-    ROOT,
-    Part,
-    Report,
-    Turn,
-    nodes_of,
-)
-from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted, read_date
+from langmem_rolling.transfer.readers.conversation import ROOT, Part, Turn, nodes_of
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword
+from langmem_rolling.transfer.readers.report import INJECTED, LABELLED, Report, quoted
 
 _UNSAID = {
     **dict.fromkeys(("user_editable_context", "model_editable_context"), INJECTED),

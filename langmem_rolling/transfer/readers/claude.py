@@ -3,22 +3,17 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.readers.content import tool_call
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    LABELLED,
-    ROOT,
-    Part,
-    Report,
-    Turn,
-    nodes_of,
-)
-from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword, quoted, read_date
+from langmem_rolling.transfer.readers.conversation import ROOT, Part, Turn, nodes_of
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of, keyword
+from langmem_rolling.transfer.readers.report import BOOKKEEPING, INJECTED, LABELLED, Report, quoted
 
 _PARENT = "parent_message_uuid"
 _NO_ID = "\0"
@@ -26,11 +21,7 @@ _NOBODY = "00000000-0000-4000-8000-000000000000"
 """The parent of a first message."""
 _SAID = ("text", "voice_note")
 _STEPS = ("tool_use", "tool_result")
-_UNSAID = {
-    "thinking": "reasoning",
-    "injected_prompt_block": INJECTED,
-    "token_budget": "bookkeeping",
-}
+_UNSAID = {"thinking": "reasoning", "injected_prompt_block": INJECTED, "token_budget": BOOKKEEPING}
 _PLACEHOLDER = re.compile(
     r"(```\s{0,9})?This block is not supported on your current device yet\.?(?(1)\s{0,9}```)"
 )
@@ -109,38 +100,39 @@ def _blocks(fields: dict[str, Any], report: Report) -> list[dict[str, Any]]:
 
 
 def _reply(key: str, blocks: list[dict[str, Any]], report: Report) -> Iterator[BaseMessage]:
-    """Split a reply into what was said, each tool call, and its result."""
+    """Split a reply into steps: what was said, the tools that were called, and their results."""
     said: list[str] = []
-    unanswered: list[ToolCall] = []
     calls: list[ToolCall] = []
-    results: list[BaseMessage] = []
-    for number, block in enumerate([*blocks, {"type": "end"}]):
+    results: list[str] = []
+    for number, block in enumerate(blocks):
         kind = block["type"]
-        step_ends = kind in (*_SAID, "end") or (kind == "tool_use" and results)
-        if calls and step_ends and (kind not in _SAID or block["text"].strip()):
-            yield AIMessage(_joined(said), tool_calls=calls)
-            yield from results
-            yield from (_result(call, [], report) for call in unanswered)
-            said, unanswered, calls, results = [], [], [], []
-        if kind in _SAID:
+        speaks = kind in _SAID and block["text"].strip()
+        if calls and (speaks or (kind == "tool_use" and results)):
+            yield from _step(said, calls, results)
+            said, calls, results = [], [], []
+        if speaks:
             said.append(block["text"])
-        elif kind == "tool_use" or (kind == "tool_result" and not unanswered):
+        elif kind == "tool_use" or (kind == "tool_result" and len(results) == len(calls)):
             args = block.get("input") or {}
             args = args if isinstance(args, dict) else {"input": args}
             calls.append(tool_call(block.get("name"), args, f"{key}#{number}"))
-            unanswered.append(calls[-1])
         if kind == "tool_result":
-            results.append(_result(unanswered.pop(0), block.get("content") or [], report))
-    if text := _joined(said):
-        yield AIMessage(text)
+            results.append(_result(block.get("content") or [], report))
+    yield from _step(said, calls, results)
 
 
-def _result(call: ToolCall, content: Any, report: Report) -> ToolMessage:
+def _step(said: list[str], calls: list[ToolCall], results: list[str]) -> Iterator[BaseMessage]:
+    if said or calls:
+        yield AIMessage(_joined(said), tool_calls=calls)
+    for call, text in zip(calls, chain(results, repeat("")), strict=False):
+        yield ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+
+
+def _result(content: Any, report: Report) -> str:
     parts = content if isinstance(content, list) else [content]
     texts = [first_of(p, "text", "title", "name") if isinstance(p, dict) else p for p in parts]
     report.omit("parts of tool results with no text", texts.count(None))
-    text = _joined([str(text) for text in texts if text is not None])
-    return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+    return _joined([str(text) for text in texts if text is not None])
 
 
 def _joined(texts: list[str]) -> str:

@@ -10,17 +10,12 @@ from langchain_core.messages import BaseMessage
 
 from langmem_rolling.messages.providers import blocks, calls
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    Part,
-    Report,
-    Turn,
-    in_parts,
-    nodes_of,
-)
-from langmem_rolling.transfer.readers.fields import first_of, id_of, quoted, read_date
+from langmem_rolling.transfer.readers.conversation import Part, Turn, in_parts, nodes_of
+from langmem_rolling.transfer.readers.dates import read_date
+from langmem_rolling.transfer.readers.fields import first_of, id_of
 from langmem_rolling.transfer.readers.json_stream import Value
 from langmem_rolling.transfer.readers.message_lists import Spool, messages_of, role_in
+from langmem_rolling.transfer.readers.report import BOOKKEEPING, INJECTED, Report, quoted
 
 _EVENTS = ("system", "progress", "attachment")
 _NOTES = (
@@ -56,7 +51,7 @@ def read(values: Iterable[Value], report: Report) -> Iterator[Part]:
             line, key = value.data, id_of(value.data, "sessionId")
             if line["type"] in _NOTES:
                 is_lost = line.get("operation") == "remove" and line.get("content")
-                report.omit("prompts taken off the queue" if is_lost else "bookkeeping")
+                report.omit("prompts taken off the queue" if is_lost else BOOKKEEPING)
                 title = first_of(line, "customTitle", "aiTitle", "summary")
                 if title and not str(title).startswith(_COMMANDS):
                     titles[key or id_of(line, "leafUuid")] = title
@@ -104,7 +99,7 @@ class _Session:
         uuid = str(line["uuid"])
         if uuid in self.links:
             # A resumed session writes some lines again.
-            return report.omit("bookkeeping")
+            return report.omit(BOOKKEEPING)
         # Where the context was compacted, this may point ahead, at a line that was carried over.
         earlier = id_of(line, "logicalParentUuid")
         self.links[uuid] = id_of(line, "parentUuid") or (earlier if earlier in self.links else None)
@@ -165,7 +160,7 @@ def _message_in(line: dict[str, Any], report: Report) -> dict[str, Any] | None:
         # The user typed this while the model was working.
         message = {"role": "user", "content": attached.get("prompt")}
     elif line["type"] in _EVENTS:
-        report.omit("bookkeeping")
+        report.omit(BOOKKEEPING)
         return None
     if not isinstance(message, dict):
         report.unread(f"a line of the type {quoted([line['type']])} has no message to read")

@@ -15,8 +15,8 @@ from langmem_rolling.messages.providers import blocks, calls, items, media
 from langmem_rolling.messages.providers.blocks import Block
 from langmem_rolling.messages.providers.opaque import readable
 from langmem_rolling.messages.text import block_text, declared_role, listed_calls, to_json
-from langmem_rolling.transfer.readers.conversation import LABELLED, Report
-from langmem_rolling.transfer.readers.fields import first_of, quoted
+from langmem_rolling.transfer.readers.fields import first_of
+from langmem_rolling.transfer.readers.report import BOOKKEEPING, LABELLED, Report, quoted
 
 ATTACHMENTS = "attachments"
 """The key in `response_metadata` of the blocks that a label such as `[file]` stands for."""
@@ -24,7 +24,7 @@ ATTACHMENTS = "attachments"
 _NOT_IN_NAMES = re.compile("[^A-Za-z0-9_-]")
 _TEXT = ("text", "input_text", "output_text", "refusal")
 _REASONING = (*blocks.REASONING, "reasoningContent")
-_BOOKKEEPING = ("cachePoint", "compaction", "mcp_list_tools", "tool_search_output")
+_UNSAID = ("cachePoint", "compaction", "mcp_list_tools", "tool_search_output")
 _ABOUT_A_CALL = ("type", "id", "name", "action", "arguments")
 _SHOWN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -39,8 +39,8 @@ class Converter:
     """Takes one conversation's messages in order, since some formats pair calls by order alone."""
 
     def __init__(self) -> None:
-        self._unanswered: dict[str, dict[str, None]] = {}
-        """The ids of the latest calls, by the tool's name."""
+        self.unanswered: dict[str, str] = {}
+        """The tool's name, by the id of each call that has had no result since the user spoke."""
         self._made_up = 0
 
     def ordinary(self, message: BaseMessage, report: Report) -> list[BaseMessage]:
@@ -88,7 +88,7 @@ class Converter:
         self._made_up += not call["id"]
         safe = tool_call(call["name"], call["args"], str(self._made_up))
         key = call["id"] or safe["id"]
-        self._unanswered.setdefault(safe["name"], {})[str(key)] = None
+        self.unanswered[str(key)] = safe["name"]
         return ToolCall(name=safe["name"], args=call["args"], id=key, type="tool_call")
 
     def _result(self, message: BaseMessage, report: Report) -> list[BaseMessage]:
@@ -97,22 +97,14 @@ class Converter:
         made: list[BaseMessage] = []
         if not result.tool_call_id:
             name = result.name and tool_call(result.name, {}, "")["name"]
-            ids = self._unanswered.get(name or next(iter(self._unanswered), ""))
-            if not ids:
+            key = next((k for k, tool in self.unanswered.items() if tool == (name or tool)), None)
+            if key is None:
                 # Providers refuse a result that has no call.
                 call = self._note(ToolCall(name=name or "tool", args={}, id=None))
                 made.append(AIMessage("", tool_calls=[call], id=None))
-                ids = self._unanswered[call["name"]]
-            result.tool_call_id = next(iter(ids))
-        for tool, ids in list(self._unanswered.items()):
-            ids.pop(result.tool_call_id, None)
-            if not ids:
-                del self._unanswered[tool]
+            result.tool_call_id = key or str(call["id"])
+        self.unanswered.pop(result.tool_call_id, None)
         return [*made, result]
-
-    def end_turn(self) -> None:
-        """Note that the user speaks, so that no call so far is still to be answered."""
-        self._unanswered.clear()
 
 
 def _typed(content: str | list[Any]) -> Iterator[Block]:
@@ -196,8 +188,8 @@ def _with_content(message: BaseMessage, said: list[Block], report: Report) -> Ba
         kind = block["type"]
         if kind in _REASONING:
             report.omit("reasoning")
-        elif kind in _BOOKKEEPING or block.keys() == {"type"}:
-            report.omit("bookkeeping")
+        elif kind in _UNSAID or block.keys() == {"type"}:
+            report.omit(BOOKKEEPING)
         elif (text := _text_in(block)) is not None:
             content += [blocks.text_block(text)] if text.strip() else []
             report.omit("citations", bool(block.get("citations") or block.get("annotations")))
@@ -216,11 +208,8 @@ def _with_content(message: BaseMessage, said: list[Block], report: Report) -> Ba
     copy = message.model_copy(update={"content": formed})
     if attachments:
         copy.response_metadata = message.response_metadata | {ATTACHMENTS: attachments}
-    if (
-        content == message.content
-        or len(said) != len(message.content)
-        or hash_message(copy) == hash_message(message)
-    ):
+    is_respelt = content != message.content and len(said) == len(message.content)
+    if not is_respelt or hash_message(copy) == hash_message(message):
         return copy
     # It keeps the hash of the file's blocks, by which a second import or a client's list finds it.
     return respelt(copy.model_copy(update={"content": message.content}), formed)

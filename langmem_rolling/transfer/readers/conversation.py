@@ -3,77 +3,30 @@
 Order comes from links, then from dates, and only then from the file.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count, groupby, pairwise
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
-from pydantic import ValidationError
 
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.identity import TITLE, Item
 from langmem_rolling.storage.messages import ABANDONED, CURRENT
-from langmem_rolling.transfer.readers.fields import (
-    CHANGE_KEYS,
-    DATE_KEYS,
-    first_of,
-    quoted,
-    read_date,
-)
+from langmem_rolling.transfer.readers.dates import CHANGE_KEYS, DATE_KEYS, read_date
+from langmem_rolling.transfer.readers.fields import first_of
+from langmem_rolling.transfer.readers.report import Report
 
 PART_MESSAGES = 2_000
 PART_CHARACTERS = 4_000_000
 _USUAL_CHARACTERS = 4_000
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
-
-INJECTED = "hidden and injected messages"
-LABELLED = "attachments, kept as labels"
 ROOT = object()
 """The parent of a conversation's first turns, of which an edit can make several."""
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-
-
-class Report(NamedTuple):
-    """Is told what a reader leaves out of one place in a file."""
-
-    skip: Callable[[int, str], None]
-    """Takes a line's number and a reason."""
-    omitted: Counter[str]
-    line: int = 0
-    place: str = ""
-
-    def at(self, line: int, place: str = "") -> "Report":
-        return Report(self.skip, self.omitted, line, self.place + place)
-
-    def unread(self, reason: str) -> None:
-        """Report what wasn't understood."""
-        self.skip(self.line, self.place + reason)
-
-    def omit(self, kind: str, number: int = 1) -> None:
-        """Count what was understood, and is no part of the conversation."""
-        if number:
-            self.omitted[kind] += number
-
-    @contextmanager
-    def faults(self) -> Iterator[None]:
-        """Report malformed data that ends the block, and go on after it."""
-        try:
-            yield
-        except InvalidInputError as error:
-            self.unread(str(error))
-        except KeyError as error:
-            self.unread(f"it lacks {str(error)[:80]}")
-        except ValidationError as error:
-            fault = error.errors()[0]
-            self.unread(f"its {quoted(fault['loc'][:1])} is wrong: {fault['msg']}")
-        except _MALFORMED as error:
-            cause = str(error).partition("\n")[0][:160]
-            self.unread(f"a field has the wrong type or value ({cause})")
 
 
 class Node(NamedTuple):

@@ -8,9 +8,10 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.transfer.lossless import format as lossless
 from langmem_rolling.transfer.readers import chatgpt, claude, claude_code
 from langmem_rolling.transfer.readers import message_lists as lists
-from langmem_rolling.transfer.readers.conversation import Part, Report
-from langmem_rolling.transfer.readers.fields import first_of, folded, quoted
+from langmem_rolling.transfer.readers.conversation import Part
+from langmem_rolling.transfer.readers.fields import first_of, folded
 from langmem_rolling.transfer.readers.json_stream import Value, values
+from langmem_rolling.transfer.readers.report import Report, quoted
 
 _PATIENCE = 100
 """A file that opens with this many values of no known format is some other kind of file."""
@@ -28,9 +29,8 @@ def read(name: str, text: IO[str], report: Report) -> Iterator[Part | lossless.L
     known = _known(values(name, text), report, errors)
     while (first := next(known, None)) and first[0] == "export":
         yield from lossless.read(first[1], (value for _, value in known), report)
-    for (kind, _), run in groupby(
-        chain([first] if first else [], known), lambda found: (found[0], found[1].within)
-    ):
+    rest = chain([first] if first else [], known)
+    for (kind, _), run in groupby(rest, lambda found: (found[0], found[1].within)):
         if kind in _LOGS:
             yield from _LOGS[kind]((value for _, value in run), report)
         else:

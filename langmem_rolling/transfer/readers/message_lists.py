@@ -18,25 +18,11 @@ from langmem_rolling.messages.parse import parse_message
 from langmem_rolling.messages.providers import blocks, items
 from langmem_rolling.messages.text import to_json
 from langmem_rolling.transfer.readers.content import Converter
-from langmem_rolling.transfer.readers.conversation import (
-    INJECTED,
-    Part,
-    Report,
-    Turn,
-    in_parts,
-    nodes_of,
-)
-from langmem_rolling.transfer.readers.fields import (
-    CHANGE_KEYS,
-    DATE_KEYS,
-    first_of,
-    folded,
-    id_of,
-    keyword,
-    quoted,
-    read_date,
-)
+from langmem_rolling.transfer.readers.conversation import Part, Turn, in_parts, nodes_of
+from langmem_rolling.transfer.readers.dates import CHANGE_KEYS, DATE_KEYS, read_date
+from langmem_rolling.transfer.readers.fields import first_of, folded, id_of, keyword
 from langmem_rolling.transfer.readers.json_stream import Value
+from langmem_rolling.transfer.readers.report import INJECTED, Report, quoted
 
 _LIST_KEYS = ("messages", "conversations", "conversation", "contents", "history", "items")
 _PARENT_KEYS = (
@@ -44,7 +30,6 @@ _PARENT_KEYS = (
     *("parent_uuid", "parentuuid", "parent"),
 )
 _PROMPT_KEYS = ("system", "systeminstruction", "system_instruction")
-_FIRST_YEAR = 1970
 _THREAD_KEYS = ("thread_id", "conversation_id", "session_id", "chat_id")
 _CAMEL_THREAD_KEYS = tuple(key.replace("_", "") for key in _THREAD_KEYS)
 _ID_KEYS = ("id", "message_id", "messageid", "uuid")
@@ -65,6 +50,7 @@ _SAYING_KEYS = (
 _NOT_KEPT = frozenset((*DATE_KEYS, *_THREAD_KEYS, "type", "message_id", "from", "function_call"))
 _LABELS = frozenset((*_NOT_KEPT, *_TEXT_KEYS, "role", "name", "model", "status"))
 _ENDINGS_OF_LABELS = ("id", "_metadata", "_reason")
+_FIRST_YEAR = 1970
 _IN_MEMORY_BYTES = 16 * 2**20
 
 
@@ -106,12 +92,13 @@ def read(fields: dict[str, Any], report: Report) -> Iterator[Part]:
     report.omit("system prompts", bool(first_of(fields, *_PROMPT_KEYS)))
     named = {_thread_of(folded(item)) for item in listed if isinstance(item, dict)}
     placed = ((report.at(report.line, f"message {n}: "), x) for n, x in enumerate(listed, 1))
-    return _threads(placed, fields, has_threads=len(named - {None}) > 1)
+    return _threads(placed, fields, report, has_threads=len(named - {None}) > 1)
 
 
 def read_log(values: Iterable[Value], report: Report) -> Iterator[Part]:
     """Read messages that stand in the file one by one, and may each name their thread."""
-    return _threads(((report.at(value.line), value.data) for value in values), {}, has_threads=True)
+    placed = ((report.at(value.line), value.data) for value in values)
+    return _threads(placed, {}, report, has_threads=True)
 
 
 def _thread_of(fields: dict[str, Any]) -> str | None:
@@ -119,7 +106,7 @@ def _thread_of(fields: dict[str, Any]) -> str | None:
 
 
 def _threads(
-    placed: Iterable[tuple[Report, Any]], about: dict[str, Any], *, has_threads: bool
+    placed: Iterable[tuple[Report, Any]], about: dict[str, Any], outer: Report, has_threads: bool
 ) -> Iterator[Part]:
     threads: dict[str | None, _Thread] = {}
     with Spool() as spool:
@@ -128,7 +115,7 @@ def _threads(
                 fields = _fields_of(item)
                 key = _thread_of(fields) if has_threads else None
                 if key not in threads:
-                    threads[key] = _Thread(spool, report)
+                    threads[key] = _Thread(spool, outer.at(report.line))
                 threads[key].add(fields, report)
         own = id_of(about, *_THREAD_KEYS, "id", *_CAMEL_THREAD_KEYS)
         for key, thread in threads.items():
@@ -241,9 +228,8 @@ def messages_of(
     source = next((name for name in _TEXT_KEYS if kept.get(name, "") != ""), None)
     content = kept.pop(source) if source else ""
     # A second field often only says the same again, as a string or in parts.
-    others = {
-        k: v for k, v in kept.items() if k not in _TEXT_KEYS or _words(v) not in _words(content)
-    }
+    said = _words(content)
+    others = {k: v for k, v in kept.items() if k not in _TEXT_KEYS or _words(v) not in said}
     content = _content(fields, role, content)
     if role == "tool":
         kept.setdefault("tool_call_id", "")
@@ -253,7 +239,7 @@ def messages_of(
         return []
     made = converter.ordinary(message, report)
     if role == "user" and made and made[-1].type == "human":
-        converter.end_turn()
+        converter.unanswered.clear()
     if (made and role != "tool") or _words(content).strip():
         report_others(others, report)
         return made

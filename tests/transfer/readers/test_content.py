@@ -41,6 +41,13 @@ def test_results_with_no_ids_find_their_calls_by_name():
     assert [names[result.tool_call_id] for result in told] == ["moon", "sun"]
 
 
+def test_results_with_no_ids_or_names_answer_the_calls_in_order():
+    calls = [{"name": name, "arguments": "{}"} for name in ("sun", "moon", "sun")]
+    results = [{"from": "observation", "value": str(number)} for number in range(3)]
+    called, *told = shown([{"from": "function_call", "value": calls}, *results])
+    assert [result.tool_call_id for result in told] == [call["id"] for call in called.tool_calls]
+
+
 def test_an_image_is_kept_and_another_attachment_becomes_a_label():
     data = png(2, 2)
     parts = [{"inlineData": {"mimeType": m, "data": data}} for m in ("image/png", "audio/wav")]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.transfer.readers.fields import read_date
+from langmem_rolling.transfer.readers.dates import read_date
 
 
 @pytest.mark.parametrize(
