@@ -46,7 +46,7 @@ def export(
     kind = target.suffix.lower().removeprefix(".") if is_path and format is None else format
     if kind not in (*render.FORMATS, "jsonl"):
         raise InvalidInputError(
-            f"{kind!r:.80} names no format. End the path in .txt, .md, .pdf or .jsonl, "
+            f"Can't export as {kind!r:.80}. A path must end in .txt, .md, .pdf or .jsonl, "
             'or else format must be "txt", "md", "pdf" or "jsonl".'
         )
     ids = optional_id("user_id", user_id), optional_id("thread_id", thread_id)

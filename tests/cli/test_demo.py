@@ -74,7 +74,7 @@ def test_a_language_plays_alone():
 def charts(monkeypatch):
     """The calls and the limit of each chart that the demo draws."""
     drawn = []
-    monkeypatch.setattr(scenes, "say_chart", lambda *chart: drawn.append(chart))
+    monkeypatch.setattr(scenes, "say_chart", lambda calls, limit: drawn.append((calls[:], limit)))
     return drawn
 
 

@@ -160,7 +160,8 @@ def test_a_fact_shows_its_source_and_its_strength(show, tmp_path):
     page = show(tmp_path / "m.db")
     assert page.locator("h1").inner_text() == "Hello"
     shown = page.locator(".fact").inner_text()
-    assert [part in shown for part in ("Keeps bees", "0.50", "garden", "My hives")] == [True] * 4
+    assert [part in shown for part in ("Keeps bees", "0.50", "My hives")] == [True] * 3
+    assert page.locator(".fact .message bdi").get_attribute("title") == "garden"
 
 
 def test_markup_stays_text_and_nothing_is_loaded(show, tmp_path):
