@@ -94,10 +94,8 @@ def test_an_interrupted_graph_resumes_and_new_rows_get_new_ids(source, postgres_
     for database in (source, postgres_url):
         with open_memory(database) as memory:
             state = approval(memory).invoke(Command(resume="approved"), CONFIG)
-            assert [message.text for message in state["messages"]] == [
-                "Buy tea.",
-                "Order approved.",
-            ]
+            notes, *said = (message.text for message in state["messages"])
+            assert ("Taipei" in notes, said) == (True, ["Buy tea.", "Order approved."])
             memory.add("Hello.", thread_id="new", user_id="wei")
             given.append(memory.remember("Ming likes tea.", user_id="ming").id)
     assert given[0] == given[1]

@@ -72,7 +72,7 @@ def in_parts(
                 yield part
                 part = Part(report, key, [], exported, is_first=False)
             part.nodes.append(node)
-            part.characters += len(str(vars(node.item.message)))
+            part.characters += sum(len(str(x)) for x in vars(node.item.message).values() if x)
     if part.nodes or exported:
         yield part
 
