@@ -175,10 +175,8 @@ class ThreadMerge:
         start = next((at for at, is_changed in enumerate(changed) if is_changed), len(path))
         thread = branches.move_head(session, thread, path[start - 1] if start else None, 0)
         if moved.keys() - self.new:
-            stale = [
-                summary.id for summary in summaries.every(session, thread) if summary.stop > start
-            ]
-            summaries.delete(session, thread, stale)
+            every = summaries.every(session, thread)
+            summaries.delete(session, thread, [x.id for x in every if x.stop > start])
         messages.set_active(session, thread.scope, leaving, ASIDE)
         imports.move(session, thread, moved)
         imports.redate(session, thread, late)
