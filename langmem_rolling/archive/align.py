@@ -23,7 +23,7 @@ class Match(NamedTuple):
 
 def align(items: Sequence[Item], links: Iterable[Link], head: int | None) -> list[Match]:
     """Match items to links, in order, up to where the list departs from the thread."""
-    known = _Known(links)
+    known = Known(links)
     for at, item in enumerate(items):
         if link := known.by_id(item, None):
             first = Match(at, link, True)
@@ -54,7 +54,7 @@ def resent_order(items: Sequence[Item], links: Iterable[Link]) -> list[int]:
     return ahead and [*ahead, *range(stop, len(items))]
 
 
-class _Known:
+class Known:
     """The links that a list may match, by id and by content."""
 
     def __init__(self, links: Iterable[Link]) -> None:
@@ -105,7 +105,7 @@ class _Known:
         return [*places, root] if root and root.active != CURRENT else places
 
 
-def _lead_up(items: Sequence[Item], known: _Known, first: Match) -> list[Match]:
+def _lead_up(items: Sequence[Item], known: Known, first: Match) -> list[Match]:
     path, position = [], first.link.position
     for at in reversed(range(first.at)):
         if link := known.before(items[at], position):
@@ -114,7 +114,7 @@ def _lead_up(items: Sequence[Item], known: _Known, first: Match) -> list[Match]:
     return path[::-1]
 
 
-def _follow(items: Sequence[Item], known: _Known, first: Match, head: int | None) -> list[Match]:
+def _follow(items: Sequence[Item], known: Known, first: Match, head: int | None) -> list[Match]:
     path = [first]
     for at in range(first.at + 1, len(items)):
         if link := known.by_id(items[at], path[-1].link):

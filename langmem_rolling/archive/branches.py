@@ -10,6 +10,7 @@ from langmem_rolling.erasure.echoes import Trace, words_of
 from langmem_rolling.erasure.lineage import Walk, withdraw
 from langmem_rolling.erasure.lineage import changed as changed
 from langmem_rolling.facts import ledger
+from langmem_rolling.messages.identity import TITLE
 from langmem_rolling.messages.text import full_text
 from langmem_rolling.recall import index
 from langmem_rolling.storage import facts, lineage, messages, threads
@@ -65,6 +66,9 @@ def supplant(session: Session, thread: Thread, link: Link, message: BaseMessage)
     (old,) = messages.records(session, thread.scope, [link.id])
     place = replace(thread, head=link.parent, length=link.position)
     messages.insert(session, place, old.message, old.created_at, ASIDE)
+    if title := old.message.response_metadata.get(TITLE):
+        metadata = {TITLE: title} | message.response_metadata
+        message = message.model_copy(update={"response_metadata": metadata})
     return messages.overwrite(session, old, message)
 
 

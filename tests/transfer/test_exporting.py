@@ -18,8 +18,8 @@ from langmem_rolling.facts import ledger
 from langmem_rolling.identity.ownership import open_thread
 from langmem_rolling.storage import entries, facts, messages, threads
 from langmem_rolling.storage.columns import pack_time
+from langmem_rolling.transfer import importing
 from langmem_rolling.transfer.exporting import export
-from langmem_rolling.transfer.merging import batches
 from langmem_rolling.transfer.pages import render
 from langmem_rolling.transfer.readers import conversation
 from langmem_rolling.types import Imported
@@ -120,7 +120,7 @@ def test_a_threads_export_holds_only_its_own_messages_and_facts(memory, tmp_path
 def test_json_lines_restores_everything_under_any_user(memory, tmp_path, monkeypatch, in_parts):
     if in_parts:
         monkeypatch.setattr(conversation, "PART_CHARACTERS", 700)
-        monkeypatch.setattr(batches, "_MESSAGES_AT_ONCE", 1)
+        monkeypatch.setattr(importing, "_MESSAGES_AT_ONCE", 1)
     path = export_whole(memory, tmp_path / "memory.jsonl", user_id="ming")
     lines = exported(memory, tmp_path, user_id="ming")
     written = sum(line["type"] == "summary" for line in lines)
@@ -264,6 +264,17 @@ def test_a_download_imports_cleanly_and_a_whole_copy_later_adds_the_prompt(memor
         whole = export_whole(memory, tmp_path / "whole.jsonl", user_id="ming")
         assert copy.import_file(whole, user_id="ming").messages == 2
         assert histories(copy, tmp_path, "ming") == histories(memory, tmp_path, "ming")
+
+
+def test_a_title_outlives_the_system_message_that_an_export_leaves_out(tmp_path):
+    prompt = {"role": "system", "content": "Staff code walrus."}
+    with opened() as memory, opened() as copy:
+        bring(memory, tmp_path, {"id": "t", "title": "Tides", "messages": [prompt, *turns(*"ab")]})
+        path = memory.export(tmp_path / "download.jsonl", user_id="ming")
+        copy.import_file(path, user_id="ming")
+        assert [thread.title for thread in copy.threads("ming")] == ["Tides"]
+        assert said(copy.history("t")) == ["a", "b"]
+        assert memory.import_file(path, user_id="ming") == Imported()
 
 
 HEADER = {"type": "header", "format": "langmem-rolling", "version": 1}

@@ -2,8 +2,6 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 
@@ -34,8 +32,3 @@ def id_of(fields: dict[str, Any], *keys: str) -> str | None:
 def keyword(value: object) -> str:
     """Return a role or a type in its usual spelling, whatever its case, width or padding."""
     return unicodedata.normalize("NFKC", str(value or "")[:80]).strip().rstrip(".:").lower()
-
-
-def quoted(names: Iterable[object]) -> str:
-    """Return the first few of a file's own names, for a report."""
-    return ", ".join(repr(str(name)[:40]) for name in islice(names, 6))
