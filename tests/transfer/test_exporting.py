@@ -275,6 +275,8 @@ def test_a_title_outlives_the_system_message_that_an_export_leaves_out(tmp_path)
         assert [thread.title for thread in copy.threads("ming")] == ["Tides"]
         assert said(copy.history("t")) == ["a", "b"]
         assert memory.import_file(path, user_id="ming") == Imported()
+        memory.prepare([SystemMessage("Be brief."), *memory.history("t")[1:]], thread_id="t")
+        assert [thread.title for thread in memory.threads("ming")] == ["Tides"]
 
 
 HEADER = {"type": "header", "format": "langmem-rolling", "version": 1}
