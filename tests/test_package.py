@@ -16,7 +16,7 @@ def python(script, cwd):
 
 def test_the_public_names():
     assert set(langmem_rolling.__all__) == {
-        *("MemoryState", "Nodes", "WrappedModel"),
+        *("MemoryState", "Nodes", "RollingStore", "Skipped", "Source", "WrappedModel"),
         *("ArchivedMessage", "Explanation", "ThreadInfo"),
         *("Context", "Erased", "Fact", "Hit", "Imported", "InvalidInputError", "MissingExtraError"),
         *("OpenAIVectorStore", "OwnershipError", "RollingMemory", "RollingMemoryError"),

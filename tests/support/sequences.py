@@ -181,7 +181,8 @@ class Sequence:
         return text
 
     def apps(self, thread, user):
-        yield self.app, {"configurable": {"thread_id": thread.name, "user_id": user}}
+        named = {"user_id": user} if user else {}
+        yield self.app, {"configurable": {"thread_id": thread.name, **named}}
         if self.twin and thread.comparable:
             yield self.twin, {"configurable": {"thread_id": f"{thread.name}-{thread.erasures}"}}
 

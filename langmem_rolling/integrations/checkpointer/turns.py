@@ -37,6 +37,7 @@ from langmem_rolling.integrations.checkpointer.savers import Saver, ask, newest,
 from langmem_rolling.integrations.checkpointer.starting import Run, Starter
 from langmem_rolling.integrations.checkpointer.views import StateReader
 from langmem_rolling.messages.identity import is_said
+from langmem_rolling.messages.parse import conversation_in
 from langmem_rolling.storage import threads
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.window.draft import Purpose
@@ -147,8 +148,14 @@ class Turns:
         run.read_input(checkpoint["channel_values"].get(START))
         finished = is_finished(checkpoint, metadata)
         noted |= _marks_of(run, config, metadata, finished)
+        ends_turn = finished and run.caller.mode == "on" and metadata.get("source") == "loop"
+        if ends_turn and run.seen:
+            # In this order one flush serves both. A delta channel can be read only once stored.
+            with _sparing_the_turn(run.caller):
+                said = conversation_in(checkpoint["channel_values"].get(state.MESSAGES))
+                yield from run.end_turn(config, said, None)
         stored = yield from _put(saver, config, checkpoint, metadata, new_versions, noted)
-        if finished and run.caller.mode == "on" and metadata.get("source") == "loop":
+        if ends_turn:
             with _sparing_the_turn(run.caller):
                 yield from self._end_turn(saver, config, stored, run)
         return stored.config

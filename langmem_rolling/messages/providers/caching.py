@@ -6,6 +6,7 @@ what they wrote. Recall follows the last mark, since the next turn won't have it
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -67,6 +68,8 @@ def with_marks(
         return without_our_marks(messages), given
     earlier = [mark for m in messages if type(m.content) is list for mark in _marks(m.content)]
     messages = without_our_marks(messages) if earlier else list(messages)
+    if style == "cachePoint":
+        messages[1:] = [_apart(message, last) for last, message in pairwise(messages)]
     own = limits.own_options(model)
     is_openai = style == "prompt_cache_breakpoint"
     name = _OPENAI_OPTION if is_openai else _CLAUDE_OPTION
@@ -140,6 +143,13 @@ def _mark_like(style: Style, others: Sequence[Mapping[str, Any]]) -> _Ours:
     last: Mapping[str, Any] = next(filter(None, reversed(others)), {})
     life = {"ttl": last["ttl"]} if last.get("ttl", "5m") != "5m" else {}
     return _Ours(type="ephemeral" if style == "cache_control" else "default", **life)
+
+
+def _apart(message: BaseMessage, last: BaseMessage) -> BaseMessage:
+    """Bedrock's client joins two texts of one role unless one is marked, and marks move on."""
+    if message.type != last.type or message.type == "tool" or not isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": blocks.blocks_of(message.content)})
 
 
 def _places(messages: Sequence[BaseMessage]) -> Iterator[int]:
