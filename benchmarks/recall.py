@@ -13,6 +13,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import tiktoken
 from langchain_core.messages import convert_to_messages
@@ -30,20 +31,20 @@ from benchmarks.recall_data import (
 )
 from langmem_rolling import Context, RollingMemory
 from langmem_rolling._internal.flow import run
+from langmem_rolling.recall import engine, weights
 from langmem_rolling.recall.engine import Request
 from langmem_rolling.recall.excerpts import Excerpts, render
 from langmem_rolling.recall.room import Room
-from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.messages import Record
 
 WITHOUT = {
-    "the user's own words": {"own_words": False},
-    "neighbours": {"neighbour": 0, "topic": 0},
-    "damping long replies": {"long_reply": 1},
-    "preferences": {"preference": 0, "mark": 1e-6},
-    "the named speaker": {"speaker": 0},
-    "the named time": {"date": 0},
-    "kinds of thing": {"kind": 1e-6},
+    "the user's own words": patch.object(engine, "own_words", lambda *_: []),
+    "neighbours": patch.multiple(weights, NEIGHBOUR=0, TOPIC=0),
+    "damping long replies": patch.multiple(weights, LONG_REPLY=1),
+    "preferences": patch.multiple(weights, PREFERENCE=0, MARK=1e-6),
+    "the named speaker": patch.multiple(weights, SPEAKER=0),
+    "the named time": patch("langmem_rolling.recall.question.read_time", lambda t, _: (None, t)),
+    "kinds of thing": patch("langmem_rolling.recall.question.kinds_named", dict),
 }
 UNSEEN = TURNS["unseen"]
 ROOM = Room(1_600, 6_800)
@@ -100,8 +101,10 @@ def recalled(
     return render(found.hits, found.room, count)
 
 
-def evidence_with(memory: RollingMemory, history: History, weights: Weights) -> list[float]:
-    memory._core.recall.weights, now = weights, history.now
+def evidence_recalled(memory: RollingMemory, history: History) -> list[float]:
+    # What a term weighs is cached, and may depend on the signal that is left out.
+    memory._core.recall.drop_caches()
+    now = history.now
     found = (recalled(memory, now, q["question"], q.get("before", ())) for q in history.questions)
     return [
         100 * share(question, (hit.message.id for hit in excerpts.hits))
@@ -121,10 +124,12 @@ def measure(memory: RollingMemory, history: History, figures: Figures, signals: 
     said = [m["content"] for m in history.messages if m["role"] == "user" and m["content"]]
     for text in said[:: max(len(said) // REPLAYED_TURNS, 1)]:
         figures[ROOMY].append(100 * (recalled(memory, now, text).tokens > ROOM.ordinary))
-    whole = evidence_with(memory, history, Weights()) if signals else []
-    for signal, weights in WITHOUT.items() if signals else ():
-        without = evidence_with(memory, history, Weights(**weights))
+    whole = evidence_recalled(memory, history) if signals else []
+    for signal, left_out in WITHOUT.items() if signals else ():
+        with left_out:
+            without = evidence_recalled(memory, history)
         figures[f"points from {signal}"] += [a - b for a, b in zip(whole, without, strict=True)]
+    memory._core.recall.drop_caches()
 
 
 def measure_peers(history: History, embeddings: Remembering | None, figures: Figures) -> None:

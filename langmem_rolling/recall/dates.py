@@ -80,19 +80,13 @@ _MONTH = f"(?:{_MONTHS.replace(' ', '|')}|sept|{'|'.join(_MONTH_NUMBERS)})"
 _WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _WEEKDAY = "(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12}
+_COUNTS = """one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+fifteen sixteen seventeen eighteen nineteen twenty"""
+_RANKS = """first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth
+thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"""
 _NUMBERS = {
-    **{
-        w: n
-        for n, w in enumerate(
-            ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1
-        )
-    },
+    **{word: number for number, word in enumerate(_COUNTS.split(), 1)},
     **{character: number for number, character in enumerate("一二三四五六七八九", 1)},
-    "eleven": 11,
-    "twelve": 12,
-    **{f"{w}teen": n for n, w in enumerate(["thir", "four", "fif", "six", "seven", "eigh"], 13)},
-    "nineteen": 19,
-    "twenty": 20,
     "thirty": 30,
     "a": 1,
     "an": 1,
@@ -104,16 +98,7 @@ _NUMBERS = {
     "日": 7,
     "天": 7,
 }
-_ORDINALS = {
-    word: number
-    for number, word in enumerate(
-        """first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth
-        thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth
-        twentieth""".split(),  # noqa: SIM905
-        1,
-    )
-} | {"thirtieth": 30}
-_TENS = {"twenty": 20, "thirty": 30}
+_ORDINALS = {word: number for number, word in enumerate(_RANKS.split(), 1)} | {"thirtieth": 30}
 ORDINAL = rf"(?:\d{{1,3}}(?:st|nd|rd|th)|(?:(?:twenty|thirty)[- ])?(?:{'|'.join(_ORDINALS)}))"
 _VAGUE = ("couple", "few", "several", "几")
 _SPELLED = f"(?:(?:twenty|thirty)[- ])?(?:{'|'.join(filter(str.isascii, _NUMBERS))})"
@@ -161,7 +146,7 @@ def read_number(text: str) -> int:
         return int(text.rstrip("stndrh"))
     if text.isascii():
         *before, word = re.split("[- ]", text)
-        return sum(map(_TENS.__getitem__, before)) + (_ORDINALS.get(word) or _NUMBERS[word])
+        return sum(map(_NUMBERS.__getitem__, before)) + (_ORDINALS.get(word) or _NUMBERS[word])
     tens, ten, ones = text.partition("十")
     if ten:
         return _NUMBERS.get(tens, 1) * 10 + _NUMBERS.get(ones, 0)
@@ -298,11 +283,7 @@ _PATTERNS: list[tuple[str, str, _Read]] = [
     ("other day", "the other day", lambda _, today: Period(today - timedelta(7), today)),
     (" ago", rf"\b{COUNT} {_SPAN} ago\b", _ago),
     (" from ", rf"\b{COUNT} {_SPAN} from (?:now|today)\b", _ahead),
-    (
-        "ast ",
-        rf"\b{_LATEST} (?:{COUNT} )?{_SPAN}\b(?! of)",
-        _past,
-    ),
+    ("ast ", rf"\b{_LATEST} (?:{COUNT} )?{_SPAN}\b(?! of)", _past),
     (
         "last |this |next ",
         r"\b(last|this|next) (weekend|week|month|year|night|morning|afternoon|evening)\b(?! of)",

@@ -12,20 +12,18 @@ from langmem_rolling._internal.background import Background
 from langmem_rolling._internal.flow import Flow
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, role_of
-from langmem_rolling.recall import excerpts, index, terms
+from langmem_rolling.recall import excerpts, index, terms, weights
 from langmem_rolling.recall import question as questions
-from langmem_rolling.recall.boilerplate import Lookup
 from langmem_rolling.recall.embedder import Embedder
 from langmem_rolling.recall.excerpts import EXCERPT_CHARACTERS, excerpt
 from langmem_rolling.recall.items import ItemRanking
+from langmem_rolling.recall.lookup import SEARCH_POSTINGS, look_up
 from langmem_rolling.recall.meaning import Meaning
 from langmem_rolling.recall.question import (
     Earlier,
     Question,
     about_earlier_talk,
-    naming,
     read_question,
-    with_preferences,
 )
 from langmem_rolling.recall.ranking import Ranked, SearchArea, own_words, rank
 from langmem_rolling.recall.rebuild import Rebuilder
@@ -33,11 +31,10 @@ from langmem_rolling.recall.related import rank_facts
 from langmem_rolling.recall.room import Room, choose
 from langmem_rolling.recall.scoring import Meanings
 from langmem_rolling.recall.small_talk import is_small_talk
-from langmem_rolling.recall.weights import Weights
 from langmem_rolling.recall.words import has
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import entries, facts, messages, postings
-from langmem_rolling.storage.columns import EVERYWHERE, Bounds, pack_time, place_of
+from langmem_rolling.storage.columns import EVERYWHERE, POSITION_BITS, Bounds, pack_time, place_of
 from langmem_rolling.storage.entries import FACTS, MESSAGES, section_of
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.messages import Record
@@ -48,14 +45,16 @@ from langmem_rolling.storage.vectors import Values
 from langmem_rolling.types import Hit
 from langmem_rolling.window import vocabulary
 
-# The postings that one search may read. A narrowed search can't tell which ones it will keep.
-_TURN_POSTINGS, _SEARCH_POSTINGS, _NARROWED_POSTINGS = 1_000, 30_000, 1_000_000
+# A narrowed search can't tell which postings it will keep, so it may read many more.
+_NARROWED_POSTINGS = 1_000_000
 _LEAST_SHORTLIST, _SEARCH_SHORTLIST = 16, 64
 # What a short message takes with its heading.
 _SHORT_TOKENS = 28
 _TURN_BACKLOG_SECONDS = 0.5
 _TURN_REBUILD_SECONDS, _SEARCH_REBUILD_SECONDS = 0.2, 2
-_MOST_FACTS = 20
+_MOST_FACTS = 40
+# A question that takes more room is given the diary entries of this many of its hits' threads.
+_MOST_DIARIES = 20
 _MOST_MENTIONED = 5
 _MOST_MENTIONING = 4
 
@@ -91,7 +90,6 @@ class Recall:
         background: Background,
     ) -> None:
         self._rebuilder = Rebuilder(database, background)
-        self.weights = Weights()
         self._database = database
         self._settings = settings
         self._meaning = Meaning(database, embedder, settings.timeout) if embedder else None
@@ -103,11 +101,11 @@ class Recall:
         """Return a scope's best messages within the bounds."""
         self._rebuilder.refresh(scope, _SEARCH_REBUILD_SECONDS)
         now = self._settings.now(zone)
-        most = max(_SEARCH_POSTINGS if bounds == EVERYWHERE else _NARROWED_POSTINGS, 2 * limit)
+        most = max(SEARCH_POSTINGS if bounds == EVERYWHERE else _NARROWED_POSTINGS, 2 * limit)
         vector = yield from self._vector(scope, query, now, self._settings.timeout)
         with self._database.read() as session:
             held = postings.directory(session, scope)
-            if not (asked := self._ask(session, held, query, now, most=most)):
+            if not (asked := look_up(session, held, query, now, most=most)):
                 return []
             area = SearchArea(held, _SEARCH_SHORTLIST + limit, bounds)
             ranked = self._rank(session, area, *asked, vector)
@@ -123,8 +121,9 @@ class Recall:
         vector = yield from self._vector(section, query, now, self._settings.timeout)
         with self._database.read() as session:
             held = postings.directory(session, section)
-            question = read_question(query, now, self.weights, held.languages)
-            return self._facts(session, held, question, vector, limit)
+            question = read_question(query, now, held.languages)
+            meanings = self._meanings(session, SearchArea(held, limit or 0), question, vector)
+            return rank_facts(session, held, question, meanings, limit)
 
     def for_request(
         self, scope: int, request: Request, thread: Thread | None = None, *, is_own: bool = True
@@ -148,23 +147,26 @@ class Recall:
         with self._database.read() as session:
             held, of_facts = postings.directories(session, scope, section_of(scope, FACTS))
             place = place_of(request.record.thread, request.record.position)
-            if not (asked := self._ask(session, held, text, now, earlier, place)):
+            if not (asked := look_up(session, held, text, now, earlier, place)):
                 return Recalled()
             question, found = asked
-            shortlist = max(request.room.needed_by(question) // _SHORT_TOKENS, _LEAST_SHORTLIST)
+            shortlist = max(request.room.most_for(question) // _SHORT_TOKENS, _LEAST_SHORTLIST)
             places = [place_of(r.thread, r.position) for r in request.earlier if r.id in shown]
             area = self._area_of(held, request.record, shortlist, thread, places)
             ranked = self._rank(session, area, question, found, vector)
             own = partial(own_words, session, area, now, self._settings.half_life)
             chosen, tokens = choose(
-                ranked, own if is_own else lambda _: [], shown, question, request.room, self.weights
+                ranked, own if is_own else lambda _: [], shown, question, request.room
             )
             # In English that is a quarter of the room, so that a small one still holds a few.
             size = max(min(tokens, EXCERPT_CHARACTERS), EXCERPT_CHARACTERS // 5)
             hits = _hits(session, scope, chosen, question, size, thread, bool(of_facts.entries))
             known = []
             if of_facts.entries and (thread is None or thread.user_id):
-                known = self._facts(session, of_facts, question, vector, _MOST_FACTS, True)
+                meanings = self._meanings(session, SearchArea(of_facts, 0), question, vector)
+                known = rank_facts(session, of_facts, question, meanings, _MOST_FACTS, unasked=True)
+                if question.of_the_past and tokens > request.room.ordinary:
+                    known = _with_diary(session, scope, known, chosen)
                 known = _out_of_sight(session, scope, known, shown)
         if thread:
             self._mention(request.record, ranked)
@@ -180,9 +182,7 @@ class Recall:
                 with self._database.read() as session:
                     held = postings.directory(session, thread.scope)
                     area = self._area_of(held, record, _LEAST_SHORTLIST)
-                    asked = self._ask(
-                        session, held, text, record.created_at, Earlier(), area.request
-                    )
+                    asked = look_up(session, held, text, record.created_at, Earlier(), area.request)
                     ranked = self._rank(session, area, *asked) if asked else []
                 self._mention(record, ranked)
 
@@ -205,38 +205,13 @@ class Recall:
         if self._meaning:
             self._meaning.drop_cache()
 
-    def _ask(
-        self,
-        session: Session,
-        held: Directory,
-        text: str,
-        now: datetime,
-        earlier: Earlier | None = None,
-        place: int = -1,
-        most: int = _TURN_POSTINGS,
-    ) -> tuple[Question, Found] | None:
-        """Read a question, and find its terms. None is for small talk under a header."""
-        weights, text, unasked = self.weights, questions.ends(text).strip(), earlier is not None
-        question = read_question(text, now, weights, held.languages, earlier)
-        if question.asks or not unasked:
-            speakers = entries.speakers(session, held.section, question.terms)
-            question = naming(question, speakers, weights) if speakers else question
-        question = with_preferences(question, weights, unasked=unasked)
-        afforded = max(most, _SEARCH_POSTINGS * question.of_the_past)
-        lookup = Lookup(session, held, question, afforded, place)
-        if (typed := lookup.typed(text)) == text:
-            return lookup.discounted(question), lookup.found
-        if unasked and is_small_talk(typed):
-            return None
-        return self._ask(session, held, typed, now, earlier, place, most)
-
     def _vector(
         self, section: int, text: str, now: datetime, seconds: float, earlier: Earlier | None = None
     ) -> Flow[Values | None]:
         if self._meaning is None:
             return None
         with self._database.read() as session:
-            asked = self._ask(session, postings.directory(session, section), text, now, earlier)
+            asked = look_up(session, postings.directory(session, section), text, now, earlier)
         return (yield from self._meaning.embed(section, asked[0].text if asked else "", seconds))
 
     def _area_of(
@@ -258,9 +233,7 @@ class Recall:
         if self._meaning is None or vector is None:
             return None
         nearest = self._meaning.nearest(session, area.scope, vector, area.bounds, area.shortlist)
-        return Meanings(
-            nearest, area.request, question, self.weights, self._meaning.is_multilingual
-        )
+        return Meanings(nearest, area.request, question, self._meaning.is_multilingual)
 
     def _rank(
         self,
@@ -271,21 +244,7 @@ class Recall:
         vector: Values | None = None,
     ) -> list[Ranked]:
         meanings = self._meanings(session, area, question, vector)
-        return rank(
-            session, area, question, found, meanings, self._settings.half_life, self.weights
-        )
-
-    def _facts(
-        self,
-        session: Session,
-        held: Directory,
-        question: Question,
-        vector: Values | None,
-        limit: int | None,
-        unasked: bool = False,
-    ) -> list[FactRow]:
-        meanings = self._meanings(session, SearchArea(held, limit or 0), question, vector)
-        return rank_facts(session, held, question, meanings, self.weights, limit, unasked=unasked)
+        return rank(session, area, question, found, meanings, self._settings.half_life)
 
     def _mention(self, request: Record, ranked: Sequence[Ranked]) -> None:
         if self._settings.half_life is None or role_of(request.message) != "user":
@@ -293,7 +252,7 @@ class Recall:
         # Talk of one subject in one sitting is one mention, and so is a turn that is retried.
         at = pack_time(request.created_at)
         before = at - min(self._settings.half_life / 100, timedelta(days=1)) // timedelta.resolution
-        bar = self.weights.mention_bar
+        bar = weights.MENTION_BAR
         older = [
             one
             for one in ranked
@@ -307,10 +266,25 @@ class Recall:
 
 def _before(earlier: Sequence[Record]) -> Earlier:
     """Return what a follow-up may refer to: the last three requests, and the last reply."""
-    recent = [(role_of(r.message), r.message) for r in reversed(earlier[-12:])]
-    asked = [content_text(message) for role, message in recent if role == "user"]
-    replied = next((content_text(message) for role, message in recent if role == "assistant"), "")
-    return Earlier(asked[:3], replied)
+    recent = [record.message for record in reversed(earlier[-12:])]
+    asked = [message for message in recent if role_of(message) == "user"][:3]
+    replied = (content_text(message) for message in recent if role_of(message) == "assistant")
+    return Earlier(list(map(content_text, asked)), next(replied, ""))
+
+
+def _with_diary(
+    session: Session, scope: int, known: list[FactRow], chosen: Sequence[Ranked]
+) -> list[FactRow]:
+    """Add what the diary says of the threads that are quoted, which tells how their talk went."""
+    threads = list(dict.fromkeys(one.place >> POSITION_BITS for one in chosen))[:_MOST_DIARIES]
+    # An entry that no model wrote only quotes the user, as the excerpts do.
+    written = [
+        x
+        for x in facts.diary(session, scope, threads)
+        if x.is_current and x.importance > facts.MINOR
+    ]
+    written.sort(key=lambda entry: threads.index(entry.diary_of or 0))
+    return list({fact.id: fact for fact in (*known, *written)}.values())
 
 
 def _out_of_sight(
@@ -343,22 +317,10 @@ def _hits(
     for one in ranked:
         if record := records.get(one.message):
             text, ref = index.searchable_text(record.message), record.ref
-            shown = (
-                excerpt(without_secrets(text, ref), question, size)
-                if size
-                else excerpt(text, question)
+            shown = excerpt(
+                without_secrets(text, ref) if size else text, question, size or EXCERPT_CHARACTERS
             )
-            origin = names[record.thread], record.created_at, shown, ref
-            matched, is_outdated = one.reason not in ("neighbour", "room"), record.id in outdated
-            hits.append(
-                Hit(
-                    record.message,
-                    one.score,
-                    one.strength,
-                    *origin,
-                    matched,
-                    is_outdated,
-                    reason=one.reason,
-                )
-            )
+            found = record.message, one.score, one.strength, names[record.thread], record.created_at
+            matched = one.reason not in ("neighbour", "room")
+            hits.append(Hit(*found, shown, ref, matched, record.id in outdated, reason=one.reason))
     return hits

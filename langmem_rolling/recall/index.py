@@ -17,12 +17,11 @@ from langmem_rolling.messages.text import (
     is_own_call,
     role_of,
 )
+from langmem_rolling.recall import traits
 from langmem_rolling.recall.dates import relative_dates
 from langmem_rolling.recall.fields import indexed_text
 from langmem_rolling.recall.languages import likely_languages, stemmers_version
-from langmem_rolling.recall.terms import fold, keys
-from langmem_rolling.recall.topics import preference_keys, topic_keys
-from langmem_rolling.recall.traits import PREFERS, USERS_MESSAGE, speaker_of, traits_of
+from langmem_rolling.recall.terms import fold, key_of, keys
 from langmem_rolling.storage import facts, items, messages, postings, sections, threads
 from langmem_rolling.storage.columns import DAY, pack_time, place_of, unpack_time
 from langmem_rolling.storage.entries import (
@@ -40,7 +39,7 @@ from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.sections import Analysed
 
-VERSION = 5
+VERSION = 6
 """Raise it whenever `analyse` comes to give other results. Older entries are then rebuilt."""
 
 # A longer text counts as one of this many terms.
@@ -104,23 +103,29 @@ def remove(session: Session, records: Sequence[Record]) -> None:
 def documents(session: Session, section: int, ids: Collection[int]) -> list[Document]:
     """Return what a section's entries stand for, by their row ids, oldest first."""
     scope, kind = scope_and_kind(section)
-    return _READERS[kind](session, scope, ids)
+    if kind == MESSAGES:
+        return list(map(_of_message, messages.records(session, scope, ids)))
+    if kind == FACTS:
+        return sorted(map(_of_fact, facts.by(session, scope, "id", ids)))
+    return sorted(map(_of_item, items.by_ids(session, ids)))
 
 
 def analyse(document: Document, usual_languages: Callable[[], int]) -> Analysed:
     """Return what the index keeps of a text."""
     text, role = document.text, document.role
     languages = likely_languages(text, int if role == "tool" else usual_languages)
-    traits, found = traits_of(role, text), keys(text, languages)
-    marks = topic_keys(text) if role == "fact" else [USERS_MESSAGE] * (role == "user")
-    if traits & PREFERS:
-        marks += preference_keys(found[:_LONGEST].tolist())
+    bits, found = traits.traits_of(role, text), keys(text, languages)
+    marks = [traits.USERS_MESSAGE] * (role == "user")
+    if role == "fact":
+        marks += traits.fact_topic_keys(found.tolist())
+    if bits & traits.PREFERS:
+        marks += map(key_of, [traits.PREFERENCE, *traits.topics_of(found[:_LONGEST].tolist())])
     if marks:
         found = np.concatenate([found, np.array(marks, np.uint32)])
-    length, speaker = min(len(found), _LONGEST), speaker_of(role, document.name)
+    length, speaker = min(len(found), _LONGEST), traits.speaker_of(role, document.name)
     said_at = pack_time(document.created_at)
-    entry = Entry(document.place, document.id, length, speaker, traits, said_at)
-    return Analysed(entry, found, languages, _days(document) if traits else ())
+    entry = Entry(document.place, document.id, length, speaker, bits, said_at)
+    return Analysed(entry, found, languages, _days(document) if bits else ())
 
 
 def searchable_text(message: BaseMessage) -> str:
@@ -195,20 +200,3 @@ def _of_fact(fact: FactRow) -> Document:
 def _of_item(item: ItemRow) -> Document:
     text = indexed_text(item.value, item.fields)
     return Document(item.id, item.id, unpack_time(item.updated_at), text, "item")
-
-
-def _read_items(session: Session, scope: int, ids: Collection[int]) -> list[Document]:
-    return sorted(map(_of_item, items.by_ids(session, ids)))
-
-
-def _read_messages(session: Session, scope: int, ids: Collection[int]) -> list[Document]:
-    return list(map(_of_message, messages.records(session, scope, ids)))
-
-
-def _read_facts(session: Session, scope: int, ids: Collection[int]) -> list[Document]:
-    return sorted(map(_of_fact, facts.by(session, scope, "id", ids)))
-
-
-_READERS = {MESSAGES: _read_messages, FACTS: _read_facts, ITEMS: _read_items}
-KINDS = tuple(_READERS)
-"""Every kind of entry. A new one needs a number, and a reader above."""

@@ -11,7 +11,6 @@ from langmem_rolling.recall.meaning import Meaning
 from langmem_rolling.recall.question import read_question
 from langmem_rolling.recall.rebuild import Rebuilder
 from langmem_rolling.recall.scoring import Keywords
-from langmem_rolling.recall.weights import Weights
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import postings
 from langmem_rolling.storage.columns import EVERYWHERE, Floats, Ints
@@ -77,13 +76,13 @@ class ItemRanking:
     def _by_words(
         self, session: Session, sections: list[int], query: str, is_filtered: bool
     ) -> tuple[Ints, Floats]:
-        held, weights = postings.joint_directory(session, sections), Weights()
-        question = read_question(query, self._settings.now(), weights, held.languages)
+        held = postings.joint_directory(session, sections)
+        question = read_question(query, self._settings.now(), held.languages)
         keys = np.array([key for key, _, _ in question.lookups], np.int64)
         found = postings.find(session, held, keys, _FILTERED_POSTINGS if is_filtered else _POSTINGS)
         if not len(found.terms):
             return found.terms, np.zeros(0)
-        keywords = Keywords(found, np.ones(len(found.terms), bool), held, question, weights)
+        keywords = Keywords(found, np.ones(len(found.terms), bool), held, question)
         totals = keywords.totals()
         return keywords.places, totals / totals.max()
 

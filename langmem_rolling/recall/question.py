@@ -8,8 +8,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from langmem_rolling._internal.cache import cached_property
-from langmem_rolling.recall.conversations import find_conversation
-from langmem_rolling.recall.dates import Period, find_periods
+from langmem_rolling.recall import weights
 from langmem_rolling.recall.languages import (
     languages_of,
     likely_languages,
@@ -24,14 +23,12 @@ from langmem_rolling.recall.terms import (
     kinds_named,
     kinds_of_members,
     may_have_other_stems,
-    root_of,
     stems_of,
     terms,
     words,
 )
-from langmem_rolling.recall.topics import PREFERENCE, preference_topics
-from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER
-from langmem_rolling.recall.weights import Weights
+from langmem_rolling.recall.times import When, read_time
+from langmem_rolling.recall.traits import FROM_ASSISTANT, FROM_USER, PREFERENCE, topics_of
 from langmem_rolling.recall.words import STOP_CHARACTERS, STOP_WORDS, has, listed, table
 
 TERM_BITS = 6
@@ -60,20 +57,12 @@ class Term(NamedTuple):
     telling: bool = False
     """Whether a message that shares it, and nothing else, may well bear on the question."""
     forms: tuple[tuple[str, float], ...] = ()
-    """What else stands for it, with its share of the weight: a root, a kind, other stems."""
+    """What else stands for it, with its share of the weight: a kind, or other stems."""
 
-
-class When(NamedTuple):
-    """The time that a question asks about."""
-
-    periods: Sequence[Period]
-    """Each reading of the days that it names."""
-    conversation: int
-    """Its number, as `find_conversation` gives it."""
-    of_talk: bool
-    """Whether it asks what was said then, and not what happened."""
-    answers: bool
-    """Whether it asks what was said or done then, so that the time alone may answer."""
+    @property
+    def is_mark(self) -> bool:
+        """Whether it stands for being a preference, or for a topic, and not for a word."""
+        return self.text[0] == "#"
 
 
 @dataclass(frozen=True)
@@ -88,10 +77,13 @@ class Question:
     when: When | None
     role: int
     """The trait of the side whose words it asks for ("what did you suggest"), or 0."""
+    is_brief: bool
     asks: bool
-    """Whether it is brief, and ends in a question."""
+    """Whether it ends in a brief question."""
     of_the_past: bool
     """Whether it asks what only the archive can answer."""
+    only_asks: bool
+    """Whether it asks for an answer or for advice, and is too short to give what they rest on."""
     personal: bool
     """Whether the past may matter to it: it tells of its speaker, or asks for advice."""
     for_advice: bool
@@ -105,6 +97,24 @@ class Question:
     @cached_property
     def has_subject(self) -> bool:
         return any(term.subject for term in self.terms.values())
+
+    @cached_property
+    def is_unspaced(self) -> bool:
+        return not self.text.isascii() and any(is_unspaced(t.text) for t in self.terms.values())
+
+    @property
+    def is_of_others(self) -> bool:
+        """Whether it asks for the words of the assistant, or of a speaker whom it names."""
+        return self.role == FROM_ASSISTANT or bool(self.speakers)
+
+    @property
+    def of_talk(self) -> bool:
+        return bool(self.when and self.when.of_talk)
+
+    @property
+    def is_of_time_alone(self) -> bool:
+        """Whether only what was said within its time can answer it."""
+        return not self.has_subject or self.of_talk
 
     @cached_property
     def lookups(self) -> list[tuple[int, int, float]]:
@@ -124,7 +134,7 @@ class Question:
         for term in self.terms.values():
             for stem, share in (*term.forms, (term.text, 1)):
                 # A stemmer makes "happi" of "happy".
-                opening = stem.rstrip("*").removesuffix("i") or stem
+                opening = stem.removesuffix("i") or stem
                 needles |= dict.fromkeys(
                     [opening, *_spellings().get(stem, ())], term.weight * share
                 )
@@ -139,7 +149,7 @@ class Earlier(NamedTuple):
 
 
 def read_question(
-    text: str, now: datetime, weights: Weights, languages: int = 0, earlier: Earlier | None = None
+    text: str, now: datetime, languages: int = 0, earlier: Earlier | None = None
 ) -> Question:
     """Read a question, in the archive's `languages` unless it shows its own."""
     text = ends(text)
@@ -150,12 +160,12 @@ def read_question(
     gist = folded if len(text) <= _BRIEF else asked
     role = FROM_ASSISTANT if has("you_said", gist) else FROM_USER * has("i_said", gist)
     when, undated = _when(folded, now, bool(role))
-    gathered = _Gathered(text, languages, weights)
+    gathered = _Gathered(text, languages)
     gathered.add_sentences(undated)
     if when and not gathered.subjects and (has("to_us", folded) or not words(undated)):
         when = when._replace(answers=True)
     if when and when.periods:
-        gathered.add(folded, weights.weak_term, subject=False)
+        gathered.add(folded, weights.WEAK_TERM, subject=False)
     if re.search(r"\d", undated):
         _read_identifiers(gathered.terms, undated)
     if earlier and earlier.requests and not when and len(text) <= _LONGEST_FOLLOW_UP:
@@ -173,7 +183,7 @@ def read_question(
     of_ones_past = bool(
         (when and when.answers and gist)
         or (asked and (role or has("of_the_past", asked)))
-        or (for_answer and has("of_ones_own", asked))
+        or (for_answer and (has("of_ones_own", asked) or has("first_person", asked)))
     )
     # A question with a date may be of the user's life, or of history.
     is_dated = bool(when and when.periods and when.periods[0].last < now.date())
@@ -186,8 +196,10 @@ def read_question(
         now,
         when,
         role,
+        is_brief,
         asks,
         of_the_past,
+        only_asks=(for_answer or for_advice) and len(text) <= _BRIEF // 2,
         personal=of_ones_past or of_self or for_advice or has("of_the_past", gist),
         for_advice=for_advice or (is_fresh and has("for_options", asked)),
         is_open=not of_the_past and (of_self or (is_fresh and not has("for_knowledge", gist))),
@@ -206,7 +218,7 @@ def about_earlier_talk(earlier: Earlier, now: datetime) -> str | None:
     return None
 
 
-def naming(question: Question, speakers: Collection[int], weights: Weights) -> Question:
+def naming(question: Question, speakers: Collection[int]) -> Question:
     """Return the question, given which of its terms are the names of speakers."""
     named = tuple(key for key in question.terms if key in speakers)
     others = any(term.subject for key, term in question.terms.items() if key not in speakers)
@@ -214,7 +226,7 @@ def naming(question: Question, speakers: Collection[int], weights: Weights) -> Q
         return question
     found = dict(question.terms)
     for key in named:
-        found[key] = Term(found[key].text, found[key].weight * weights.weak_term, False)
+        found[key] = Term(found[key].text, found[key].weight * weights.WEAK_TERM, False)
 
     # People seldom say their own names: Ann's answer to "Where is Ann's car?" says "my car".
     def first_person(word: re.Match[str]) -> str:
@@ -229,15 +241,12 @@ def naming(question: Question, speakers: Collection[int], weights: Weights) -> Q
     )
 
 
-def with_preferences(question: Question, weights: Weights, *, unasked: bool) -> Question:
-    """Return the question with the user's likes and limits as terms, if they may bear on it."""
-    if not (question.for_advice or (unasked and question.is_open)):
-        return question
-    topics = preference_topics({term.text for term in question.terms.values()})
+def with_preferences(question: Question) -> Question:
+    """Return the question with the user's likes and limits as terms."""
     # Unless advice is plainly wanted, a preference must share a topic or a word.
-    marks = [*topics, *[PREFERENCE] * question.for_advice]
+    marks = [*topics_of(question.terms), *[PREFERENCE] * question.for_advice]
     kept = list(question.terms.items())[: MOST_TERMS - len(marks)]
-    added = [(key_of(mark), Term(mark, weights.mark, False, True)) for mark in marks]
+    added = [(key_of(mark), Term(mark, weights.MARK, False, True)) for mark in marks]
     return replace(question, terms=dict([*kept, *added])) if added else question
 
 
@@ -254,14 +263,11 @@ def drop_cache() -> None:
 class _Gathered:
     """A question's terms, as its parts are read."""
 
-    def __init__(self, text: str, usual_languages: int, weights: Weights) -> None:
+    def __init__(self, text: str, usual_languages: int) -> None:
         self.terms: dict[int, Term] = {}
-        self._weights = weights
         self._stems: dict[str, set[str]] = {}
         self._stop_terms: set[str] = set()
         self.languages = languages = likely_languages(text, lambda: usual_languages)
-        # Roots stand in for a stemmer, and a long turn has words enough without them.
-        self._wants_roots = len(text) <= _SHORT or bool(languages)
         if languages or _is_in_other_alphabet(text):
             stop, has_stems = stop_words(languages), may_have_other_stems(text, languages)
             for word in words(text):
@@ -276,18 +282,17 @@ class _Gathered:
         return sum(term.subject for term in self.terms.values())
 
     def add(self, folded: str, weight: float, *, subject: bool) -> None:
-        weights = self._weights
         if _is_in_other_alphabet(folded):
             folded = thai_stop_words().sub(" ", folded)
         for text in terms(folded):
-            key, term = _term(text, weights.weak_term, weights.kind, self._wants_roots)
+            key, term = _term(text)
             if key in self.terms:
                 continue
             if stems := self._stems.get(text):
                 term = term._replace(forms=(*term.forms, *((stem, 1.0) for stem in stems)))
             # The libraries' lists hold words such as "trabajo" too, so theirs are only weakened.
             if text in self._stop_terms:
-                term = Term(text, weights.weak_term**2, False, False, term.forms)
+                term = Term(text, weights.WEAK_TERM**2, False, False, term.forms)
             if weight != 1 or not subject:
                 term = Term(text, term.weight * weight, term.subject and subject, *term[3:])
             self.terms[key] = term
@@ -301,7 +306,7 @@ class _Gathered:
             rest = folded.replace(asked, " ")
             # In "Nice to see you! What did we discuss?", the greeting is not the subject.
             is_aside = bool(self.subjects or has("of_talk", asked))
-            weight = self._weights.aside if is_aside else 1
+            weight = weights.ASIDE if is_aside else 1
             self.add(rest, weight, subject=bool(self.subjects) or not is_aside)
         # Of a question that is all stop words of a library's, the longest is the subject.
         if self._stop_terms and not self.subjects:
@@ -313,7 +318,7 @@ class _Gathered:
         for distance, before in enumerate(map(ends, filter(None, earlier)), 1):
             # However long that text was, it must not drown the question's own few words.
             share = min(1, (_LEANED_ON / len(before)) ** 0.5) / distance
-            self.add(fold(before), self._weights.leaning * share, subject=False)
+            self.add(fold(before), weights.LEANING * share, subject=False)
 
     def best(self) -> dict[int, Term]:
         found = self.terms
@@ -324,24 +329,22 @@ class _Gathered:
 
 
 @lru_cache(maxsize=2**12)
-def _term(text: str, weak: float, kind_share: float, wants_root: bool) -> tuple[int, Term]:
+def _term(text: str) -> tuple[int, Term]:
     asking = _terms_of("asking")
     if text in asking or (is_unspaced(text) and set(text) <= asking | STOP_CHARACTERS):
-        return key_of(text), Term(text, weak, False)
-    telling = not _is_everyday(text)
-    forms = [(wants_root and root_of(text), weak), (kinds_named().get(text), kind_share)]
-    weight = weak if is_unspaced(text) and not telling else 1
-    return key_of(text), Term(text, weight, True, telling, tuple((f, s) for f, s in forms if f))
+        return key_of(text), Term(text, weights.WEAK_TERM, False)
+    telling, kind = not _is_everyday(text), kinds_named().get(text)
+    weight = weights.WEAK_TERM if is_unspaced(text) and not telling else 1
+    return key_of(text), Term(text, weight, True, telling, ((kind, weights.KIND),) if kind else ())
 
 
 def _when(folded: str, now: datetime, of_words: bool) -> tuple[When | None, str]:
-    conversation, rest = find_conversation(folded)
-    periods, rest = find_periods(rest, now.date())
-    if not (periods or conversation):
+    when, rest = read_time(folded, now.date())
+    if when is None:
         return None, folded
-    of_talk = bool(of_words or conversation or _is_of_talk(folded))
+    of_talk = bool(of_words or when.conversation or _is_of_talk(folded))
     answers = of_talk or (len(folded) <= _BRIEF and has("of_the_past", folded))
-    return When(periods, conversation, of_talk, answers), rest
+    return when._replace(of_talk=of_talk, answers=answers), rest
 
 
 def _is_of_talk(folded: str) -> bool:

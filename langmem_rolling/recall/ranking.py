@@ -6,17 +6,17 @@ speaker, date and strength.
 
 import math
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
-from typing import Literal, NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from langmem_rolling.recall import conversations
+from langmem_rolling.recall import weights
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.scoring import Flags, Keywords, Meanings, Scores, among, standing
 from langmem_rolling.recall.strength import strengths
 from langmem_rolling.recall.traits import CONTINUES, FROM_USER, ONLY_ASKS, PREFERS
-from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage import entries
 from langmem_rolling.storage.columns import DAY, EVERYWHERE, Bounds, Floats, Ints, pack_time
 from langmem_rolling.storage.entries import Candidates
@@ -33,8 +33,9 @@ _TOLD_OF = 0.5
 _MOST_DATED = 4_000
 # The count of terms in an archive where no match is an accident, and where many are.
 _SMALL, _LARGE = 200, 10_000
-_REASONS: list[Reason] = ["neighbour", "date", "words", "meaning"]
-_AROUND = np.arange(-3, 4)
+_REASONS = np.array(["neighbour", "date", "words", "meaning"], object)
+# How many messages on each side of a match are scored, and for a turn that asks about the past.
+_REACH, _FAR_REACH = 3, 6
 _NOWHERE = np.empty(0, np.int64)
 
 
@@ -59,23 +60,24 @@ class SearchArea:
 
 
 class Ranked(NamedTuple):
-    """A message's standing. `Scores` says what the two matches are."""
+    """A message's entry, and its standing. `Scores` says what the two matches are."""
 
+    place: int
     message: int
-    score: float
-    strength: float
-    match: float
-    own_match: float
-    literal: bool
-    telling: bool
-    """Whether it has more in common with the question than an everyday word."""
-    near: bool
-    """Whether it is telling, or stands in one exchange with a message that is."""
+    length: int
     traits: int
     created_at: int
     mentioned_at: int
-    length: int
-    reason: Reason
+    strength: float
+    score: float = 0
+    match: float = 0
+    own_match: float = 0
+    literal: bool = False
+    telling: bool = False
+    """Whether it has more in common with the question than an everyday word."""
+    near: bool = False
+    """Whether it is telling, or stands in one exchange with a message that is."""
+    reason: Reason = "room"
 
 
 def rank(
@@ -85,23 +87,21 @@ def rank(
     found: Found,
     meanings: Meanings | None,
     half_life: timedelta | None,
-    weights: Weights,
 ) -> list[Ranked]:
     """Return the short list, best first. `found` has the postings of the question's terms."""
     timely = entries.dated(session, area.scope, area.bounds) if area.bounds.dated else None
     inside = _inside(found.postings["place"], area, timely)
-    keywords = Keywords(found, inside, area.held, question, weights)
-    days = _Days.of(session, area, question, weights) if question.of_the_past else None
-    if area.unasked and not _has_bearing(
-        session, keywords, meanings, days, area, question, weights
-    ):
+    keywords = Keywords(found, inside, area.held, question)
+    days = _Days.of(session, area, question)
+    is_dated = question.of_the_past and bool(days and len(days.places))
+    if area.unasked and not _has_bearing(session, keywords, meanings, is_dated, area, question):
         return []
-    if not question.of_the_past:
-        days = _Days.of(session, area, question, weights)
     matches = [(keywords.places, keywords.totals()), *([meanings.totals()] if meanings else [])]
     seeds = [at[_best(scores, at, area)] for at, scores in matches]
     dated = days.places if days else _NOWHERE
-    places = np.sort(np.append(np.concatenate(seeds)[:, None] + _AROUND, dated))
+    reach = _FAR_REACH if area.unasked and question.of_the_past else _REACH
+    around = np.concatenate(seeds)[:, None] + np.arange(-reach, reach + 1)
+    places = np.sort(np.append(around, dated))
     places = places[firsts(places)]
     places = places[_inside(places, area, timely)]
     if not len(places):
@@ -115,7 +115,7 @@ def rank(
         known = keywords.places.take(at, mode="clip") == places
         rough = np.where(known, rough * keywords.standing.take(at, mode="clip"), rough)
     if len(dated):
-        rough = _on_date(rough, among(places, dated), question, weights)
+        rough = _on_date(rough, among(places, dated), question)
     short = {*places[_best(rough, places, area)].tolist()}
     # The best match by itself is always on the list, though many questions may outscore it.
     if len(keywords.places):
@@ -128,9 +128,9 @@ def rank(
     reasons = np.where(scores.by_meaning > scores.alone / 2, 3, 2 * (scores.alone > 0))
     if days:
         nearness = days.nearness(rows, question)
-        scores = _dated_scores(scores, nearness, question, weights)
+        scores = _dated_scores(scores, nearness, question)
         reasons = np.maximum(reasons, nearness > _TOLD_OF / 8)
-    return _ordered(rows, scores, reasons, question, half_life, weights)
+    return _ordered(rows, scores, reasons, question, half_life)
 
 
 def own_words(
@@ -141,34 +141,32 @@ def own_words(
     newest = entries.dated(session, area.scope, area.bounds, most, FROM_USER | traits)
     rows = entries.candidates(session, area.scope, newest.tolist())
     strength = strengths(pack_time(now) - rows.mentioned_at, half_life, rows.mentions)
-    order = np.lexsort((rows.message, rows.created_at))[::-1]
-    columns = (rows.message, strength, rows.traits, rows.created_at, rows.mentioned_at, rows.length)
-    return [
-        Ranked(message, 0, fresh, 0, 0, False, False, False, traits, said, named, length, "room")
-        for message, fresh, traits, said, named, length in zip(
-            *[column[order].tolist() for column in columns], strict=True
-        )
-    ]
+    return _listed(rows, np.lexsort((rows.message, rows.created_at))[::-1], strength)
+
+
+def _listed(rows: Candidates, order: Ints, *standings: NDArray[Any]) -> list[Ranked]:
+    """Return some of the rows in an order, given the columns of `Ranked` from `strength` on."""
+    entry = rows.place, rows.message, rows.length, rows.traits, rows.created_at, rows.mentioned_at
+    return list(map(Ranked, *(column[order].tolist() for column in (*entry, *standings))))
 
 
 def _has_bearing(
     session: Session,
     keywords: Keywords,
     meanings: Meanings | None,
-    days: "_Days | None",
+    is_dated: bool,
     area: SearchArea,
     question: Question,
-    weights: Weights,
 ) -> bool:
     """Tell whether anything out of sight matches better than chance would have it."""
     if question.of_the_past and question.personal:
         return True
     # The more that was ever said, the likelier that some message has a word or two by accident.
     size = min(math.log1p(area.held.length / _SMALL) / math.log1p(_LARGE / _SMALL), 1)
-    is_lenient = question.personal or question.is_foreign or bool(days and len(days.places))
-    bar = size * (weights.own_coverage if is_lenient else weights.coverage)
-    least = 0 if is_lenient and question.asks else weights.least_subject
-    bears = keywords.coverage(least, weights.ample_match) > bar
+    is_lenient = question.personal or question.is_foreign or is_dated
+    bar = size * (weights.OWN_COVERAGE if is_lenient else weights.COVERAGE)
+    least = 0 if is_lenient and question.asks else weights.LEAST_SUBJECT
+    bears = keywords.coverage(least, weights.AMPLE_MATCH) > bar
     if question.for_advice or question.is_open:
         bears |= keywords.marked()
     places = keywords.places[bears]
@@ -176,7 +174,7 @@ def _has_bearing(
         near, closeness = meanings.totals()
         places = np.append(places, near[closeness > meanings.bearing])
         if question.is_open and not len(places):
-            close = near[closeness > weights.preference_closeness].tolist()
+            close = near[closeness > weights.PREFERENCE_CLOSENESS].tolist()
             rows = entries.candidates(session, area.scope, close)
             places = rows.place[rows.traits & PREFERS > 0]
     return bool(len(places)) and not (len(area.shown) and among(places, area.shown).all())
@@ -192,19 +190,22 @@ class _Days(NamedTuple):
     """The places that speak of that time as "yesterday" or the like, with how long theirs is."""
 
     @classmethod
-    def of(
-        cls, session: Session, area: SearchArea, question: Question, weights: Weights
-    ) -> "_Days | None":
-        if not (readings := _asked_times(session, area, question, weights)):
+    def of(cls, session: Session, area: SearchArea, question: Question) -> "_Days | None":
+        when, most, readings = question.when, 4 * area.shortlist, []
+        if when:
+            zone = question.now.tzinfo
+            readings = when.readings(session, area.scope, area.request, area.bounds, zone)
+        elif area.bounds.dated and not question.has_subject:
+            readings = [area.bounds]
+        if not readings:
             return None
-        when, most = question.when, 4 * area.shortlist
-        is_told_later = question.has_subject and not (when and when.of_talk)
         spread = bool(when and when.answers)
+        told_within = 0 if question.is_of_time_alone else _TOLD_WITHIN
         wanted = (most if question.has_subject else area.shortlist) // len(readings)
         found = []
         told: dict[int, int] = {}
         for days in readings:
-            until = min(days.until + _TOLD_WITHIN * is_told_later, area.bounds.until)
+            until = min(days.until + told_within, area.bounds.until)
             within = area.bounds._replace(since=max(days.since, area.bounds.since), until=until)
             places = entries.dated(session, area.scope, within, _MOST_DATED if spread else most)
             if len(area.shown):
@@ -221,15 +222,13 @@ class _Days(NamedTuple):
         gaps = [np.maximum(2.0 * (d.since - times), times - d.until + 1) for d in self.readings]
         gap = np.maximum(np.min(gaps, axis=0), 0)
         # "What did I say yesterday?" asks when it was said, not when it happened.
-        of_talk = bool(question.when and question.when.of_talk)
-        fades = question.has_subject and not of_talk
-        nearness = np.asarray(0.5 ** (gap / _TOLD_WITHIN) if fades else gap == 0, float)
+        nearness = 0.5 ** (gap / _TOLD_WITHIN) * (gap == 0 if question.is_of_time_alone else 1)
         if self.speaking_of:
             spans = np.array([self.speaking_of.get(at, math.inf) for at in rows.place.tolist()])
             # "Last week" is a seventh of an answer to a question about one day of it.
             told = np.minimum((self.readings[0].until - self.readings[0].since) / spans, 1) ** 0.5
-            nearness = np.maximum(nearness, told * (_TOLD_OF if of_talk else 1))
-        return nearness
+            nearness = np.maximum(nearness, told * (_TOLD_OF if question.of_talk else 1))
+        return np.asarray(nearness)
 
 
 def _ordered(
@@ -238,16 +237,15 @@ def _ordered(
     reasons: Ints,
     question: Question,
     half_life: timedelta | None,
-    weights: Weights,
 ) -> list[Ranked]:
     strength = strengths(pack_time(question.now) - rows.mentioned_at, half_life, rows.mentions)
-    boost = standing(rows.traits, rows.length, question, weights)
-    boost *= 1 - weights.decay * (1 - strength)
+    boost = standing(rows.traits, rows.length, question)
+    boost *= 1 - weights.DECAY * (1 - strength)
     if question.role:
-        boost *= 1 + weights.speaker * (rows.traits & question.role > 0)
+        boost *= 1 + weights.SPEAKER * (rows.traits & question.role > 0)
     # In "What did Ann tell Bo?", the first name is the likelier speaker.
     for order, speaker in enumerate(question.speakers, 1):
-        boost *= 1 + weights.speaker / order * (rows.speaker == speaker)
+        boost *= 1 + weights.SPEAKER / order * (rows.speaker == speaker)
     stating = scores.literal * (rows.traits & ONLY_ASKS == 0)
     score = _led_by_a_match(
         scores.in_context * boost,
@@ -261,14 +259,8 @@ def _ordered(
     near[1:] |= adjoins & near[:-1] & (rows.traits[1:] & CONTINUES > 0)
     near[:-1] |= adjoins & telling[1:] & (rows.traits[:-1] & FROM_USER > 0)
     best = np.lexsort((rows.message, rows.created_at, score))[::-1]
-    best = best[score[best] > 0]
-    matches = (scores.match, scores.own_match, stating > 0, telling, near)
-    entry = (rows.traits, rows.created_at, rows.mentioned_at, rows.length)
-    columns = [
-        column[best].tolist() for column in (rows.message, score, strength, *matches, *entry)
-    ]
-    named = [_REASONS[reason] for reason in reasons[best].tolist()]
-    return list(map(Ranked._make, zip(*columns, named, strict=True)))
+    matches = score, scores.match, scores.own_match, stating > 0, telling, near
+    return _listed(rows, best[score[best] > 0], strength, *matches, _REASONS[reasons])
 
 
 def _inside(places: Ints, area: SearchArea, timely: Ints | None) -> Flags:
@@ -276,25 +268,6 @@ def _inside(places: Ints, area: SearchArea, timely: Ints | None) -> Flags:
     if area.bounds != EVERYWHERE:
         inside &= (places >= area.bounds.start) & (places < area.bounds.stop)
     return inside if timely is None else inside & np.isin(places, timely)
-
-
-def _asked_times(
-    session: Session, area: SearchArea, question: Question, weights: Weights
-) -> list[Bounds]:
-    """Return each reading of the time that the question asks about, in the user's zone."""
-    if (when := question.when) is None or not weights.date:
-        return [area.bounds] if area.bounds.dated and not question.has_subject else []
-    if not when.periods:
-        number = when.conversation
-        held = conversations.times_of(session, area.scope, number, area.request, area.bounds)
-        return [held] if held else []
-
-    def midnight(day: date) -> int:
-        return pack_time(datetime.combine(day, time(), question.now.tzinfo))
-
-    return [
-        Bounds(since=midnight(first), until=midnight(last) + DAY) for first, last in when.periods
-    ]
 
 
 def _best(scores: Floats, places: Ints, area: SearchArea) -> Ints:
@@ -312,15 +285,13 @@ def _best(scores: Floats, places: Ints, area: SearchArea) -> Ints:
     return np.concatenate([best[~shown][: area.shortlist], best[shown][: area.shortlist // 4]])
 
 
-def _on_date(
-    scores: Floats, nearness: Floats | Flags, question: Question, weights: Weights
-) -> Floats:
-    base = weights.date_alone if question.has_subject else 1
-    boost = weights.date * (weights.talk_date if question.when and question.when.of_talk else 1)
+def _on_date(scores: Floats, nearness: Floats | Flags, question: Question) -> Floats:
+    base = weights.DATE_ALONE if question.has_subject else 1
+    boost = weights.DATE * (weights.TALK_DATE if question.of_talk else 1)
     return np.asarray((scores + base * nearness) * (1 + boost * nearness))
 
 
-def _dated_scores(scores: Scores, nearness: Floats, question: Question, weights: Weights) -> Scores:
+def _dated_scores(scores: Scores, nearness: Floats, question: Question) -> Scores:
     match, telling = scores.match, scores.telling
     if not question.has_subject:
         match, telling = np.maximum(match, nearness), telling + nearness
@@ -329,8 +300,8 @@ def _dated_scores(scores: Scores, nearness: Floats, question: Question, weights:
     ):
         match = np.maximum(match, nearness == 1)
     return scores._replace(
-        in_context=_on_date(scores.in_context, nearness, question, weights),
-        alone=_on_date(scores.alone, nearness, question, weights),
+        in_context=_on_date(scores.in_context, nearness, question),
+        alone=_on_date(scores.alone, nearness, question),
         match=match,
         telling=telling,
     )

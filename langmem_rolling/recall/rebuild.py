@@ -52,7 +52,7 @@ class Rebuilder:
         rebuild(self._database, section_of(scope, FACTS), math.inf)
         is_done = all(
             rebuild(self._database, section_of(scope, kind), deadline - time.monotonic())
-            for kind in index.KINDS
+            for kind in entries.KINDS
         )
         self._current.put(scope, is_done)
         return is_done

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
+from langmem_rolling.recall import weights
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.scoring import Meanings, rarities
 from langmem_rolling.recall.terms import key_of, terms
-from langmem_rolling.recall.topics import topics_of
-from langmem_rolling.recall.weights import Weights
+from langmem_rolling.recall.traits import fact_topic_keys
 from langmem_rolling.storage import facts, postings
 from langmem_rolling.storage.entries import FACTS, scope_and_kind, section_of
 from langmem_rolling.storage.facts import FactRow
@@ -22,15 +22,10 @@ _CHARACTERS_READ = 20_000
 _READ_AT_ONCE = 200
 
 
-def own_terms(text: str) -> set[str]:
-    """Return a text's terms other than "user", which any fact may hold."""
-    return set(terms(text[:_CHARACTERS_READ])) - _about_the_user()
-
-
 def subjects(text: str) -> set[int]:
     """Return the keys of a text's terms, and of the topics that they belong to."""
-    words = own_terms(text)
-    return set(map(key_of, [*words, *topics_of(words)]))
+    keys = set(map(key_of, set(terms(text[:_CHARACTERS_READ])) - _about_the_user()))
+    return keys.union(fact_topic_keys(keys))
 
 
 def with_keys(session: Session, scope: int, keys: set[int], limit: int) -> list[FactRow]:
@@ -45,7 +40,6 @@ def rank_facts(
     held: Directory,
     question: Question,
     meanings: Meanings | None,
-    weights: Weights,
     limit: int | None,
     *,
     unasked: bool = False,
@@ -63,17 +57,16 @@ def rank_facts(
         if usable[number]
     }
     if not unasked or question.personal:
-        topics = map(key_of, topics_of({term.text for term in asked}))
-        keys |= {key: (key, weights.fact_topic) for key in topics}
+        keys |= {key: (key, weights.FACT_TOPIC) for key in fact_topic_keys(question.terms)}
     scores = _scores(session, held, keys)
     if meanings:
         is_own = question.personal or not unasked
-        least = weights.fact_closeness if is_own else weights.closeness
+        least = weights.FACT_CLOSENESS if is_own else weights.CLOSENESS
         for fact, closeness in zip(*meanings.totals(), strict=True):
             if closeness > least or fact in scores:
-                scores[int(fact)] += weights.meaning * float(closeness)
+                scores[int(fact)] += weights.MEANING * float(closeness)
     if unasked:
-        bar = max(weights.fact_bar, weights.least_share * max(scores.values(), default=0))
+        bar = max(weights.FACT_BAR, weights.LEAST_SHARE * max(scores.values(), default=0))
         scores = {fact: score for fact, score in scores.items() if score >= bar}
     return _current(session, scope_and_kind(held.section)[0], scores, limit)
 
@@ -118,4 +111,5 @@ def _current(
 
 @cache
 def _about_the_user() -> set[str]:
+    """Return the terms that any fact may hold."""
     return set(terms("user 用戶 使用者"))

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_rolling.recall import weights
 from langmem_rolling.recall.question import MOST_TERMS, TERM_BITS, Question
-from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.recall.traits import FROM_ASSISTANT, ONLY_ASKS, PREFERS
-from langmem_rolling.recall.weights import Weights
 from langmem_rolling.storage.columns import PLACE_BITS, Floats, Ints
 from langmem_rolling.storage.postings import Directory, Found, firsts
 from langmem_rolling.storage.vectors import Nearest
@@ -58,24 +57,24 @@ def rarities(frequencies: Floats, entries: int) -> Floats:
     return np.asarray(np.log(size / (np.maximum(frequencies, 1) + 0.5)) / math.log(size / 1.5))
 
 
-def standing(traits: Ints, lengths: Ints, question: Question, weights: Weights) -> Floats:
+def standing(traits: Ints, lengths: Ints, question: Question) -> Floats:
     """Return how much messages count for, whatever they match: long replies less, tastes more."""
     factor = np.ones(len(traits))
-    if question.role != FROM_ASSISTANT and not question.speakers:
-        damped = np.maximum(weights.short_reply / np.maximum(lengths, 1), weights.long_reply)
+    # A long turn carries some work on, much of which stands in the assistant's long replies.
+    is_at_work = not (question.is_brief or question.of_the_past)
+    if not question.is_of_others:
+        least = weights.LONG_REPLY_AT_WORK if is_at_work else weights.LONG_REPLY
+        damped = np.maximum(weights.SHORT_REPLY / np.maximum(lengths, 1), least)
         np.minimum(damped, 1, out=factor, where=traits & FROM_ASSISTANT > 0)
-    if question.for_advice or not question.of_the_past:
-        factor[traits & PREFERS > 0] += weights.preference
+    if not is_at_work and (question.for_advice or not question.of_the_past):
+        factor[traits & PREFERS > 0] += weights.PREFERENCE
     return factor
 
 
 class Keywords:
     """BM25's score of each of the question's terms in each place that has it, in any form."""
 
-    def __init__(
-        self, found: Found, kept: Flags, held: Directory, question: Question, weights: Weights
-    ) -> None:
-        self._weights = weights
+    def __init__(self, found: Found, kept: Flags, held: Directory, question: Question) -> None:
         lookups = np.array(question.lookups).reshape(-1, 3)
         numbers, shares = lookups[:, 1].astype(np.int64), lookups[:, 2]
         figures = [(term.weight, term.subject, term.telling) for term in question.terms.values()]
@@ -84,16 +83,16 @@ class Keywords:
         rarity = rarities(found.frequencies, held.entries)
         own = lookups[:, 0].searchsorted(list(question.terms))
         self._worth = rarity[own] * weight
-        self._marks = [n for n, term in enumerate(question.terms.values()) if term.text[0] == "#"]
+        self._marks = [n for n, term in enumerate(question.terms.values()) if term.is_mark]
         if self._marks:
             # However few preferences there are, one that shares no word mustn't drown a match.
             said = self._subject * (np.bincount(numbers[which], minlength=len(weight)) > 0)
-            most = weights.any_preference * (self._worth @ said or 1)
+            most = weights.ANY_PREFERENCE * (self._worth @ said or 1)
             self._worth[self._marks] = np.minimum(self._worth[self._marks], most)
         # No other form of a word is worth more than the word.
         worth = np.minimum(rarity * weight[numbers], self._worth[numbers]) * shares
 
-        k1, b = weights.saturation, weights.brevity
+        k1, b = weights.SATURATION, weights.BREVITY
         mean_length = max(held.length / max(held.entries, 1), 1)
         counts = postings["count"].astype(float)
         lengths = np.minimum(postings["length"] * (k1 * b / mean_length), k1 * b * _LONGEST)
@@ -107,7 +106,7 @@ class Keywords:
         self._shares = np.maximum.reduceat(shares[which[order]], starts)
         postings = postings.take(order[starts])
 
-        self._main = self._subject * (weight > weights.aside)
+        self._main = self._subject * (weight > weights.ASIDE)
         # A Chinese character is counted in its pairs too, and alone is a part of many words.
         self._wholeness = [
             _CHARACTER if len(term.text) == 1 else 1 for term in question.terms.values()
@@ -122,7 +121,7 @@ class Keywords:
         self.places: Ints = self._places[starts]
         """The places that match, in order."""
         self._traits = postings["traits"][starts]
-        self.standing = standing(self._traits, postings["length"][starts], question, weights)
+        self.standing = standing(self._traits, postings["length"][starts], question)
 
     def marked(self) -> Flags:
         """Tell which of `places` are preferences that the question wants."""
@@ -152,11 +151,11 @@ class Keywords:
         whole = min(whole * max(least / max(main.sum(), 1), 1), ample) or 1
         scores = np.minimum(self._scores, self._worth[self._terms]) * main[self._terms] / whole
         if self._identifiers:
-            scores[np.isin(self._terms, self._identifiers)] = 1 / self._weights.long_reply
+            scores[np.isin(self._terms, self._identifiers)] = 1 / weights.LONG_REPLY
         shares = np.add.reduceat(scores, self._starts) * self.standing
-        # Everyday words, and words that only begin alike, are nothing to go by.
+        # Everyday words are nothing to go by.
         if telling.any() or least:
-            shares *= self._any(telling[self._terms] * self._shares > self._weights.weak_term)
+            shares *= self._any(telling[self._terms] > 0)
         return np.asarray(shares)
 
     def at(self, places: Ints) -> Scores:
@@ -165,7 +164,7 @@ class Keywords:
         own, holds, shared = self._in_context(places)
         if self._marks:
             # What a message is marked as says nothing of its neighbours.
-            shared[self._marks] = own[self._marks] * (1 + self._weights.topic)
+            shared[self._marks] = own[self._marks] * (1 + weights.TOPIC)
         score = shared.sum(axis=0)
         best = max(score.max(), _LEAST_KEYWORDS)
         whole = self._whole
@@ -174,10 +173,10 @@ class Keywords:
         gist = self._asked * self._telling
         gist = gist if gist.any() else self._asked
         literal = gist @ holds > _LITERAL * gist.sum()
-        match = score / (scale * (1 + self._weights.topic))
+        match = score / (scale * (1 + weights.TOPIC))
         if self._marks:
             # A taste or a standing wish doesn't fade.
-            match = np.maximum(match, own[self._marks].any(axis=0) * self._weights.faded_bar)
+            match = np.maximum(match, own[self._marks].any(axis=0) * weights.FADED_BAR)
         return Scores(
             score / best,
             own.sum(axis=0) / best,
@@ -204,7 +203,7 @@ class Keywords:
         after = keys.searchsorted(wanted)
         before = after - 1
         ahead, behind = keys[after] - wanted, wanted - keys[before]
-        lent, following, here = _lent(self._weights), scores[after], ahead == 0
+        lent, following, here = _lent(weights.NEIGHBOUR, weights.TOPIC), scores[after], ahead == 0
         shared = np.maximum(
             following * lent.take(ahead, mode="clip"),
             scores[before] * lent.take(behind, mode="clip"),
@@ -219,12 +218,7 @@ class Meanings:
     """
 
     def __init__(
-        self,
-        nearest: Nearest,
-        request: int,
-        question: Question,
-        weights: Weights,
-        is_multilingual: bool,
+        self, nearest: Nearest, request: int, question: Question, is_multilingual: bool
     ) -> None:
         others = nearest.places != request
         cosines, count = nearest.cosines[others], int(others.sum())
@@ -232,13 +226,12 @@ class Meanings:
         places, best = np.unique(nearest.places[others], return_index=True)
         closeness = (cosines[best] - floor) / (1 - floor)
         self._places, self._closeness = places[closeness > 0], closeness[closeness > 0]
-        self._weights = weights
-        self.bearing = weights.own_closeness if question.personal else weights.closeness
+        self.bearing = weights.OWN_CLOSENESS if question.personal else weights.CLOSENESS
         """The closeness from which a text may well bear on the question."""
-        self._telling = weights.own_closeness if question.is_open else self.bearing
-        self._weight = weights.named_meaning if question.speakers else weights.meaning
-        if not is_multilingual and any(is_unspaced(term.text) for term in question.terms.values()):
-            self._weight *= weights.unspaced_meaning
+        self._telling = weights.OWN_CLOSENESS if question.is_open else self.bearing
+        self._weight = weights.NAMED_MEANING if question.speakers else weights.MEANING
+        if not is_multilingual and question.is_unspaced:
+            self._weight *= weights.UNSPACED_MEANING
         self._scale = self._weight / self._closeness.max(initial=_LEAST_MEANING)
 
     def totals(self) -> tuple[Ints, Floats]:
@@ -251,10 +244,10 @@ class Meanings:
         around = self._closeness.take(self._places.searchsorted(wanted), mode="clip")
         around *= among(wanted, self._places)
         # Neighbours are alike in meaning anyway, so they lend less of it than of their words.
-        near = 0.6 * self._weights.neighbour
+        near = 0.6 * weights.NEIGHBOUR
         shared = np.array([near / 2, near, 1, near, near / 2]) @ around
         match = 2 * around[2] - _LEAST_MEANING
-        shown = np.maximum(match, (around[2] > self._telling) * self._weights.faded_bar)
+        shown = np.maximum(match, (around[2] > self._telling) * weights.FADED_BAR)
         return Scores(
             # What has the question's very words is about it, whatever the embedder makes of them.
             scores.in_context + np.maximum(shared * self._scale, scores.literal * self._weight),
@@ -273,8 +266,7 @@ def among(places: Ints, ordered: Ints) -> Flags:
 
 
 @cache
-def _lent(weights: Weights) -> Floats:
+def _lent(neighbour: float, topic: float) -> Floats:
     """Return what a term is worth at each distance. The last is for all that are farther."""
-    near = np.array([1, weights.neighbour, weights.neighbour / 2, *[0] * (_TOPIC - 2)])
-    topic = weights.topic * (1 - np.arange(_TOPIC + 1) / (4 * _TOPIC))
-    return np.append(near + topic, 0)
+    near = np.array([1, neighbour, neighbour / 2, *[0] * (_TOPIC - 2)])
+    return np.append(near + topic * (1 - np.arange(_TOPIC + 1) / (4 * _TOPIC)), 0)

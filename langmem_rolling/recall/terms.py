@@ -42,7 +42,6 @@ _BREAK = re.compile(r"[\s。，、;\"]")
 _DIGIT = re.compile(r"\d")
 _LONGEST_CACHED = 32
 _MOST_KNOWN = 2**16
-_ROOT = 6
 _PIECE = 1_024
 # A long text is read in parts of about this size, so that only its hashes are held whole.
 _PART = 2**16
@@ -65,7 +64,7 @@ def terms_of(token: str) -> list[str]:
 
 
 def keys(text: str, languages: int = 0) -> Keys:
-    """Return the hashes of a text's terms, roots, kinds and stems in the languages."""
+    """Return the hashes of a text's terms, kinds and stems in the languages."""
     packed: list[bytes] = []
     for part in _parts(text):
         # Most of a text is words seen before. Bytes split them off many times quicker than `re`.
@@ -142,11 +141,6 @@ def _terms_of(token: str) -> list[str]:
     return found
 
 
-def root_of(term: str) -> str | None:
-    """Return a long word's opening, which joins forms that no stemmer of ours knows."""
-    return term[:_ROOT] + "*" if len(term) >= _ROOT and term.isalpha() else None
-
-
 @cache
 def kinds_named() -> dict[str, str]:
     """Return the term of each kind, such as `pet+`, by the terms that name it."""
@@ -218,8 +212,7 @@ def _chunk_keys(chunk: bytes) -> bytes:
         found = list(chain.from_iterable(map(_terms_of, tokens(fold(chunk.decode())))))
     members = kinds_of_members()
     kinds = [kind for term in members.keys() & found for kind in members[term]]
-    roots = [root_of(term) for term in found if len(term) >= _ROOT]
-    return _packed([*found, *filter(None, roots), *sorted(kinds)])
+    return _packed([*found, *sorted(kinds)])
 
 
 def _packed(found: Iterable[str]) -> bytes:

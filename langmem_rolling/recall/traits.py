@@ -1,14 +1,18 @@
-"""What ranking knows of a message besides its terms: who speaks, and what sort of thing is said."""
+"""What the index knows of a text besides its words: who speaks, of what, and in what manner."""
 
 import re
+from collections.abc import Iterable
+from functools import cache
 
 from langmem_rolling.recall.terms import fold, key_of, terms
-from langmem_rolling.recall.words import has
+from langmem_rolling.recall.words import has, table
 
 FROM_USER, FROM_ASSISTANT, ONLY_ASKS, OF_SELF, CONTINUES, PREFERS = 1, 2, 16, 32, 64, 128
 """The bits of an entry's `traits`, which postings hold too. A tool's result has none."""
 USERS_MESSAGE = key_of("#user")
 """The key that each of the user's messages has, by which they are counted."""
+PREFERENCE = "#preference"
+"""The term of a user's message that tells a like, a dislike or a standing wish."""
 
 _STATES = re.compile(r"[.!](?!\w)|[。！\n]")
 _GLANCE, _FIRST_WORD = 300, 6
@@ -47,3 +51,23 @@ def speaker_of(role: str, name: str | None) -> int:
     found = terms(first)
     # A Chinese name gives several terms. Its last pair is the given name.
     return key_of(max(reversed(found), key=len)) if found else 0
+
+
+def topics_of(keys: Iterable[int]) -> list[str]:
+    """Return the terms of the topics, such as `#travel`, of the terms that have these keys."""
+    return sorted({topic for key in _cues().keys() & keys for topic in _cues()[key]})
+
+
+def fact_topic_keys(keys: Iterable[int]) -> list[int]:
+    """Return the keys of facts' topics, since "I moved" shares no word with "Lives in Paris"."""
+    return [key_of(topic) for topic in topics_of(keys) if topic[1:] in table("fact_topics")]
+
+
+@cache
+def _cues() -> dict[int, list[str]]:
+    cues: dict[int, list[str]] = {}
+    for topic, words in (table("fact_topics") | table("interests")).items():
+        for word in words:
+            # Of a Chinese word's terms, the pair is the word itself.
+            cues.setdefault(key_of(max(terms(word), key=len)), []).append(f"#{topic}")
+    return cues

@@ -21,7 +21,7 @@ from langmem_rolling.storage.columns import (
 )
 from langmem_rolling.storage.protocol import Session
 
-MESSAGES, FACTS, ITEMS = 0, 1, 2
+KINDS = MESSAGES, FACTS, ITEMS = 0, 1, 2
 """The kinds of entry."""
 
 LONGEST_SPAN = 31 * DAY

@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 # What joining two texts may add to their counts.
 _JOINT = 4
+# How many facts an ordinary turn recalls. One that takes more room may fill a third with them.
 _FACTS = 5
 _DIARY = "In an earlier conversation: "
 # Half of a large window would be dear, so the past takes no more than this many ordinary rooms.
@@ -94,7 +95,7 @@ def with_recall(
     others = [
         x for x in recalled.facts if x.id not in standing and not (x.diary_of and owner.chain)
     ]
-    missing = others[:_FACTS]
+    missing = others if recalled.room > draft.budget.recall else others[:_FACTS]
     lines = [fact_line(_DIARY * bool(x.diary_of) + x.line, x.valid_from, zone) for x in missing]
     facts = render_facts(lines, room // 3, count)
     taken = count(facts) + _JOINT if facts else 0
@@ -163,7 +164,7 @@ def _retrieve(
     # Row ids alone won't do: those of a window that is made in memory repeat from run to run.
     key = *ids.values(), owner.chain, request.id, request.digest, request.message.id, now, epoch
     if (recalled := core.recalled.get(key)) is None:
-        question = read_question(query, now, core.recall.weights)
+        question = read_question(query, now)
         size = max(EXCERPT_CHARACTERS, window.draft.budget.recall)
         cut = partial(excerpt, question=question, size=size)
         found = yield from core.retrievers.search(

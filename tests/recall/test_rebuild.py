@@ -61,7 +61,7 @@ def test_the_analyser_gives_what_its_version_stands_for():
         for role in ("user", "fact")
     ]
     plain = [(*one.entry, sorted(one.keys.tolist()), one.languages, *one.days) for one in results]
-    assert (index.VERSION, zlib.crc32(repr(plain).encode())) == (5, 158966708)
+    assert (index.VERSION, zlib.crc32(repr(plain).encode())) == (6, 1696548359)
 
 
 def test_old_messages_and_facts_are_found_by_new_terms(write_old):

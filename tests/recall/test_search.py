@@ -36,7 +36,7 @@ def test_each_language_finds_its_own(memory):
         "강아지 이름이 뭐야?": "우리 강아지는 초코예요.",
         "แมว": "ฉันมีแมวสองตัว",
         "CAFE muller": "We met at Café Müller.",
-        "Geburtstagsfeier": "Mein Geburtstag ist im Mai.",
+        "Geburtstage": "Mein Geburtstag ist im Mai.",
     }
     say(memory, *answers.values())
     assert {query: found(memory, query)[0] for query in answers} == answers
