@@ -52,7 +52,7 @@ _LEAST_SHORTLIST, _SEARCH_SHORTLIST = 16, 64
 _SHORT_TOKENS = 28
 _TURN_BACKLOG_SECONDS = 0.5
 _TURN_REBUILD_SECONDS, _SEARCH_REBUILD_SECONDS = 0.2, 2
-_MOST_FACTS = 40
+_TURN_FACTS, _PAST_FACTS = 20, 40
 # A question that takes more room is given the diary entries of this many of its hits' threads.
 _MOST_DIARIES = 20
 _MOST_MENTIONED = 5
@@ -164,8 +164,10 @@ class Recall:
             known = []
             if of_facts.entries and (thread is None or thread.user_id):
                 meanings = self._meanings(session, SearchArea(of_facts, 0), question, vector)
-                known = rank_facts(session, of_facts, question, meanings, _MOST_FACTS, unasked=True)
-                if question.of_the_past and tokens > request.room.ordinary:
+                is_roomy = question.of_the_past and tokens > request.room.ordinary
+                most = _PAST_FACTS if is_roomy else _TURN_FACTS
+                known = rank_facts(session, of_facts, question, meanings, most, unasked=True)
+                if is_roomy and is_own:
                     known = _with_diary(session, scope, known, chosen)
                 known = _out_of_sight(session, scope, known, shown)
         if thread:

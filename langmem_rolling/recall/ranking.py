@@ -164,9 +164,13 @@ def _has_bearing(
     # The more that was ever said, the likelier that some message has a word or two by accident.
     size = min(math.log1p(area.held.length / _SMALL) / math.log1p(_LARGE / _SMALL), 1)
     is_lenient = question.personal or question.is_foreign or is_dated
-    bar = size * (weights.OWN_COVERAGE if is_lenient else weights.COVERAGE)
-    least = 0 if is_lenient and question.asks else weights.LEAST_SUBJECT
-    bears = keywords.coverage(least, weights.AMPLE_MATCH) > bar
+    bar, least = weights.COVERAGE, weights.LEAST_SUBJECT
+    if is_lenient and question.asks:
+        bar, least = weights.OWN_COVERAGE, 0
+    elif is_lenient:
+        is_remark = question.is_brief and not question.for_advice
+        bar = weights.REMARK_COVERAGE if is_remark else weights.OWN_COVERAGE
+    bears = keywords.coverage(least, weights.AMPLE_MATCH) > size * bar
     if question.for_advice or question.is_open:
         bears |= keywords.marked()
     places = keywords.places[bears]

@@ -15,7 +15,7 @@ _HEADING_TOKENS = 16
 _EXCERPT_TOKENS = 120
 # An answer that more messages than these give, or come close to, is no single one.
 _MOST_ANSWERS, _MOST_RIVALS = 3, 5
-# A subject with more matches than these is one that the user has dwelt on.
+# More matches than these show a subject that the user has dwelt on.
 _FEW_MATCHES = 8
 # What may have updated a single answer gets this fraction of an ordinary room, and the
 # assistant's replies this fraction of a summary's.
@@ -60,8 +60,7 @@ def choose(
     weaker = (one for one in ranked if question.is_of_others or one.traits & FROM_USER)
     if not question.of_the_past:
         # One who tells of themselves recalls on a word or two, so their matches show less.
-        is_named = question.only_asks or not question.personal
-        if is_named and len(matches) > _FEW_MATCHES:
+        if (question.only_asks or not question.personal) and _is_dwelt_on(matches, question):
             return within(most, best, weaker), most
         return best, room.ordinary
     if not (ranked or question.personal):
@@ -79,6 +78,12 @@ def choose(
     # A summary is of both sides of the talk.
     replies = (one for one in ranked if sums_up and one.telling and not one.traits & FROM_USER)
     return within(most, best, within(most // _REPLIES, replies), weaker, newest), most
+
+
+def _is_dwelt_on(matches: Sequence[Ranked], question: Question) -> bool:
+    """Tell whether many messages mention the subject, or for advice, tell a taste."""
+    least = 0 if question.for_advice else weights.MENTION_BAR
+    return sum(one.telling and one.own_match >= least for one in matches) > _FEW_MATCHES
 
 
 def _clear_answers(ranked: Sequence[Ranked]) -> list[Ranked]:

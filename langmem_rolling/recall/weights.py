@@ -36,9 +36,9 @@ DATE, TALK_DATE, DATE_ALONE = 1.0, 3.0, 0.2
 DECAY = 0.1
 
 # A turn that doesn't ask about the past recalls only if some message has this share of its
-# subject, or is this close in meaning. Less will do if its speaker speaks of themselves, and for
-# a preference in a turn that may be for advice.
-COVERAGE, OWN_COVERAGE = 0.6, 0.2
+# subject. Less will do if its speaker speaks of themselves, in a brief remark or otherwise.
+COVERAGE, REMARK_COVERAGE, OWN_COVERAGE = 0.6, 0.4, 0.2
+# Or is this close in meaning. Less will do then too, and for a preference if advice may be wanted.
 CLOSENESS, OWN_CLOSENESS, PREFERENCE_CLOSENESS = 0.4, 0.1, 0.15
 # The worth of a match that counts as a question's whole subject, however long that is.
 AMPLE_MATCH = 3.0
