@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from langmem_rolling._internal.cache import cached_property
@@ -25,6 +26,8 @@ from langmem_rolling.recall.terms import (
     may_have_other_stems,
     stems_of,
     terms,
+    terms_of,
+    tokens,
     words,
 )
 from langmem_rolling.recall.times import When, read_time
@@ -183,7 +186,7 @@ def read_question(
     of_ones_past = bool(
         (when and when.answers and gist)
         or (asked and (role or has("of_the_past", asked)))
-        or (for_answer and (has("of_ones_own", asked) or has("first_person", asked)))
+        or (for_answer and has("of_ones_own", asked))
     )
     # A question with a date may be of the user's life, or of history.
     is_dated = bool(when and when.periods and when.periods[0].last < now.date())
@@ -257,7 +260,7 @@ def ends(text: str) -> str:
 
 def drop_cache() -> None:
     """Forget the words seen so far, since they are users' text."""
-    _term.cache_clear()
+    _terms_in.cache_clear()
 
 
 class _Gathered:
@@ -284,10 +287,10 @@ class _Gathered:
     def add(self, folded: str, weight: float, *, subject: bool) -> None:
         if _is_in_other_alphabet(folded):
             folded = thai_stop_words().sub(" ", folded)
-        for text in terms(folded):
-            key, term = _term(text)
+        for key, term in chain.from_iterable(map(_terms_in, tokens(folded))):
             if key in self.terms:
                 continue
+            text = term.text
             if stems := self._stems.get(text):
                 term = term._replace(forms=(*term.forms, *((stem, 1.0) for stem in stems)))
             # The libraries' lists hold words such as "trabajo" too, so theirs are only weakened.
@@ -329,6 +332,10 @@ class _Gathered:
 
 
 @lru_cache(maxsize=2**12)
+def _terms_in(token: str) -> list[tuple[int, Term]]:
+    return list(map(_term, terms_of(token)))
+
+
 def _term(text: str) -> tuple[int, Term]:
     asking = _terms_of("asking")
     if text in asking or (is_unspaced(text) and set(text) <= asking | STOP_CHARACTERS):

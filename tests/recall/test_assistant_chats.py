@@ -59,11 +59,11 @@ def test_advice_brings_back_a_preference_that_shares_no_word_with_it(archive):
     assert "I can't stand coriander." in recalled(archive, "Can you recommend a Mexican starter?")
 
 
-def test_a_long_turn_recalls_as_much_as_a_short_one(archive):
-    asked = "How should I spend my greenhouse budget?"
-    told = "I am thinking about glass, staging, heaters and vents for the spring. " * 5 + asked
-    assert SAID in recalled(archive, told)
-    assert len(recalled(archive, told)) > 0.8 * len(recalled(archive, asked))
+def test_a_long_turn_fills_its_room_with_both_sides(archive):
+    told = "I am thinking about glass, staging, heaters and vents for the spring. " * 5
+    found = recalled(archive, f"{told}How should I spend my greenhouse budget?")
+    assert SAID in found
+    assert sum(len(text) > 1_000 for text in found) >= 10
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Room by need: what a turn recalls, how much of it, and what it never shows."""
 
+import json
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -10,7 +11,7 @@ from langchain_core.runnables import RunnableLambda
 from langmem_rolling import RollingMemory
 from langmem_rolling.recall import index
 from langmem_rolling.storage import messages, postings
-from tests.support.models import calling
+from tests.support.models import ScriptedModel, calling
 
 LIMIT = 8_000
 DIARY = [f"I spent {number} euros on item{number}x at the market." for number in range(200)]
@@ -61,6 +62,56 @@ def test_a_request_for_help_with_ones_own_things_is_an_ordinary_turn(open_memory
         "帮我看看我的 market 预算？",
     ):
         assert ask(memory, turn).tokens < LIMIT / 10 + 40
+
+
+@pytest.mark.parametrize(
+    "asked", ["What are the prices at the market?", "Which market would you recommend?"]
+)
+def test_a_short_question_on_a_subject_that_the_user_dwells_on_gets_more_room(open_memory, asked):
+    memory = open_memory(max_tokens=LIMIT)
+    said = [f"I love the market, where prices are {n} euros." for n in range(100)]
+    memory.add([*said, *(f"Note n{n}x." for n in range(300))], thread_id="t", user_id="ming")
+    assert LIMIT / 8 < ask(memory, asked).tokens < LIMIT / 4
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ("What was the first instrument I ever learned?", ["I grew up with an oboe.", "I hiked."]),
+        ("What happens if I mix bleach and ammonia?", []),
+    ],
+)
+def test_a_question_is_about_the_past_if_its_i_is_no_supposition(memory, asked, expected):
+    say(memory, "I grew up with an oboe.", "I hiked.")
+    assert texts(ask(memory, asked)) == expected
+
+
+def test_a_summary_is_given_both_sides_of_the_talk(open_memory):
+    memory = open_memory(max_tokens=LIMIT)
+    memory.add([f"I dug bed{n}x of the garden." for n in range(60)], thread_id="a", user_id="ming")
+    memory.add([f"I sold lot{n}x." for n in range(200)], thread_id="b", user_id="ming")
+    reply = f"Drain the garden first. {'Then lay the pipes with care. ' * 60}"
+    memory.add([("ai", reply)], thread_id="c", user_id="ming")
+    assert reply in texts(ask(memory, "Summarize how my garden came along."))
+    assert reply not in texts(ask(memory, "How did my garden come along?"))
+
+
+def test_a_question_about_the_past_gets_the_diary_of_the_threads_that_it_quotes(open_memory, clock):
+    def reply(_):
+        entry = {"conversation": 1, "text": f"Settled matter{len(model.calls)}x."}
+        return json.dumps({"facts": [], "diary": [entry]})
+
+    memory = open_memory(model := ScriptedModel(reply=reply), max_tokens=16_000)
+    for text in DIARY[:12]:
+        memory.prepare(text, thread_id=text, user_id="ming")
+        clock.advance(days=1)
+
+    def entries(turn):
+        return ask(memory, turn).messages[-1].text.count("In an earlier conversation: Settled")
+
+    # The window opens with the latest three.
+    assert entries(SPENT) == 9
+    assert entries("I spent too much at the market.") == 0
 
 
 @pytest.mark.parametrize("most", [300, 5_000])
