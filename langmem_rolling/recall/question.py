@@ -85,8 +85,8 @@ class Question:
     """Whether it ends in a brief question."""
     of_the_past: bool
     """Whether it asks what only the archive can answer."""
-    only_asks: bool
-    """Whether it asks for an answer or for advice, and is too short to give what they rest on."""
+    of_tastes: bool
+    """Whether it asks for advice, and is too short to give the tastes that it should rest on."""
     personal: bool
     """Whether the past may matter to it: it tells of its speaker, or asks for advice."""
     for_advice: bool
@@ -202,7 +202,7 @@ def read_question(
         is_brief,
         asks,
         of_the_past,
-        only_asks=(for_answer or for_advice) and len(text) <= _BRIEF // 2,
+        of_tastes=for_advice and len(text) <= _BRIEF // 2,
         personal=of_ones_past or of_self or for_advice or has("of_the_past", gist),
         for_advice=for_advice or (is_fresh and has("for_options", asked)),
         is_open=not of_the_past and (of_self or (is_fresh and not has("for_knowledge", gist))),

@@ -31,7 +31,7 @@ class Room(NamedTuple):
     def most_for(self, question: Question) -> int:
         if question.of_the_past:
             return self.for_the_past
-        return max(self.for_the_past // 2, self.ordinary) if question.only_asks else self.ordinary
+        return max(self.for_the_past // 2, self.ordinary) if question.of_tastes else self.ordinary
 
 
 def choose(
@@ -60,7 +60,7 @@ def choose(
     weaker = (one for one in ranked if question.is_of_others or one.traits & FROM_USER)
     if not question.of_the_past:
         # One who tells of themselves recalls on a word or two, so their matches show less.
-        if (question.only_asks or not question.personal) and _is_dwelt_on(matches, question):
+        if (question.of_tastes or not question.personal) and _is_dwelt_on(matches, question):
             return within(most, best, weaker), most
         return best, room.ordinary
     if not (ranked or question.personal):

@@ -152,7 +152,8 @@ class Keywords:
         scores = np.minimum(self._scores, self._worth[self._terms]) * main[self._terms] / whole
         if self._identifiers:
             scores[np.isin(self._terms, self._identifiers)] = 1 / weights.LONG_REPLY
-        shares = np.add.reduceat(scores, self._starts) * self.standing
+        # A long reply shares words by chance, but a preference's boost is no evidence of a match.
+        shares = np.add.reduceat(scores, self._starts) * np.minimum(self.standing, 1)
         # Everyday words are nothing to go by.
         if telling.any() or least:
             shares *= self._any(telling[self._terms] > 0)

@@ -43,7 +43,7 @@ CLOSENESS, OWN_CLOSENESS, PREFERENCE_CLOSENESS = 0.4, 0.1, 0.15
 # The worth of a match that counts as a question's whole subject, however long that is.
 AMPLE_MATCH = 3.0
 # The fewest terms that a subject counts as, so that one word of "Oh, how odd" is no match.
-LEAST_SUBJECT = 1.8
+LEAST_SUBJECT = 2.2
 
 # Unasked, a match (1 for a word that only this message has, if the question has no other) must
 # reach a bar that rises from the first of these to the second as the memory fades.

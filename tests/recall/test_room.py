@@ -64,14 +64,12 @@ def test_a_request_for_help_with_ones_own_things_is_an_ordinary_turn(open_memory
         assert ask(memory, turn).tokens < LIMIT / 10 + 40
 
 
-@pytest.mark.parametrize(
-    "asked", ["What are the prices at the market?", "Which market would you recommend?"]
-)
-def test_a_short_question_on_a_subject_that_the_user_dwells_on_gets_more_room(open_memory, asked):
+def test_a_short_request_for_advice_gets_more_room_for_many_tastes(open_memory):
     memory = open_memory(max_tokens=LIMIT)
     said = [f"I love the market, where prices are {n} euros." for n in range(100)]
     memory.add([*said, *(f"Note n{n}x." for n in range(300))], thread_id="t", user_id="ming")
-    assert LIMIT / 8 < ask(memory, asked).tokens < LIMIT / 4
+    assert LIMIT / 8 < ask(memory, "Which market would you recommend?").tokens < LIMIT / 4
+    assert LIMIT / 20 < ask(memory, "What are the prices at a market?").tokens < LIMIT / 10 + 30
 
 
 @pytest.mark.parametrize(
