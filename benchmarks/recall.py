@@ -38,7 +38,7 @@ from langmem_rolling.recall.room import Room
 from langmem_rolling.storage.messages import Record
 
 WITHOUT = {
-    "the user's own words": patch.object(engine, "own_words", lambda *_: []),
+    "the user's newest words": patch.object(engine, "own_words", lambda *_: []),
     "neighbours": patch.multiple(weights, NEIGHBOUR=0, TOPIC=0),
     "damping long replies": patch.multiple(weights, LONG_REPLY=1),
     "preferences": patch.multiple(weights, PREFERENCE=0, MARK=1e-6),
