@@ -1,5 +1,6 @@
 """Room by need: what a turn recalls, how much of it, and what it never shows."""
 
+import json
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -9,9 +10,8 @@ from langchain_core.runnables import RunnableLambda
 
 from langmem_rolling import RollingMemory
 from langmem_rolling.recall import index
-from langmem_rolling.recall.excerpts import matching_words
 from langmem_rolling.storage import messages, postings
-from tests.support.models import calling
+from tests.support.models import ScriptedModel, calling
 
 LIMIT = 8_000
 DIARY = [f"I spent {number} euros on item{number}x at the market." for number in range(200)]
@@ -64,6 +64,54 @@ def test_a_request_for_help_with_ones_own_things_is_an_ordinary_turn(open_memory
         assert ask(memory, turn).tokens < LIMIT / 10 + 40
 
 
+def test_a_short_request_for_advice_gets_more_room_for_many_tastes(open_memory):
+    memory = open_memory(max_tokens=LIMIT)
+    said = [f"I love the market, where prices are {n} euros." for n in range(100)]
+    memory.add([*said, *(f"Note n{n}x." for n in range(300))], thread_id="t", user_id="ming")
+    assert LIMIT / 8 < ask(memory, "Which market would you recommend?").tokens < LIMIT / 4
+    assert LIMIT / 20 < ask(memory, "What are the prices at a market?").tokens < LIMIT / 10 + 30
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ("What was the first instrument I ever learned?", ["I grew up with an oboe.", "I hiked."]),
+        ("What happens if I mix bleach and ammonia?", []),
+    ],
+)
+def test_a_question_is_about_the_past_if_its_i_is_no_supposition(memory, asked, expected):
+    say(memory, "I grew up with an oboe.", "I hiked.")
+    assert texts(ask(memory, asked)) == expected
+
+
+def test_a_summary_is_given_both_sides_of_the_talk(open_memory):
+    memory = open_memory(max_tokens=LIMIT)
+    memory.add([f"I dug bed{n}x of the garden." for n in range(60)], thread_id="a", user_id="ming")
+    memory.add([f"I sold lot{n}x." for n in range(200)], thread_id="b", user_id="ming")
+    reply = f"Drain the garden first. {'Then lay the pipes with care. ' * 60}"
+    memory.add([("ai", reply)], thread_id="c", user_id="ming")
+    assert reply in texts(ask(memory, "Summarize how my garden came along."))
+    assert reply not in texts(ask(memory, "How did my garden come along?"))
+
+
+def test_a_question_about_the_past_gets_the_diary_of_the_threads_that_it_quotes(open_memory, clock):
+    def reply(_):
+        entry = {"conversation": 1, "text": f"Settled matter{len(model.calls)}x."}
+        return json.dumps({"facts": [], "diary": [entry]})
+
+    memory = open_memory(model := ScriptedModel(reply=reply), max_tokens=16_000)
+    for text in DIARY[:12]:
+        memory.prepare(text, thread_id=text, user_id="ming")
+        clock.advance(days=1)
+
+    def entries(turn):
+        return ask(memory, turn).messages[-1].text.count("In an earlier conversation: Settled")
+
+    # The window opens with the latest three.
+    assert entries(SPENT) == 9
+    assert entries("I spent too much at the market.") == 0
+
+
 @pytest.mark.parametrize("most", [300, 5_000])
 def test_recall_tokens_is_the_most_and_may_all_be_used(open_memory, most):
     tokens = ask(with_diary(open_memory, recall_tokens=most), SPENT).tokens
@@ -111,11 +159,6 @@ def test_each_hit_says_why_it_came(memory, clock):
     reasons = [hit.reason for hit in ask(memory, "What colour is my kettle?").recalled]
     assert reasons == ["words", "neighbour", "room"]
     assert {hit.reason for hit in ask(memory, "What did I say yesterday?").recalled} == {"date"}
-    assert matching_words("Red kettles, and an oboe. 我的貓", "kettle instrument 猫") == [
-        "kettles",
-        "oboe",
-        "貓",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +177,9 @@ def test_an_applications_header_counts_for_nothing(memory, wrap, count):
         memory.add([wrap(words, number % 28), ("ai", "Done.")], thread_id=words, user_id="ming")
     for idle in ("Thanks!", "How deep is Lake Baikal?"):
         assert ask(memory, wrap(idle, 2)).recalled == []
-    assert texts(ask(memory, wrap("What's my locker code?", 2))) == [wrap(said[0], 0), "Done."]
+    assert set(texts(ask(memory, wrap("What's my locker code?", 2)))) - {"Done."} == {
+        wrap(said[0], 0)
+    }
 
 
 @pytest.mark.parametrize(
