@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, 
 from dataclasses import replace
 from typing import Literal
 
-from langmem_rolling.erasure.echoes import Trace, Usual, says_again, trace_of, words_of
+from langmem_rolling.erasure.echoes import Trace, Usual, Words, says_again, trace_of, words_of
 from langmem_rolling.facts import ledger
 from langmem_rolling.messages.text import full_text, role_of
 from langmem_rolling.recall import index
+from langmem_rolling.recall.related import said_with_all
 from langmem_rolling.storage import (
     facts,
     lineage,
@@ -114,17 +115,25 @@ class Walk:
             for key, x in whole.items()
         }
         edges = lineage.leading_from(self._session, new)
-        for fact, message, _ in (
-            facts.sources(self._session, scope, "fact", [f.id for f in new.values()])
-            if is_forgotten
-            else ()
-        ):
-            for record in messages.records(self._session, scope, [message]):
-                edges.append(Edge(fact_key(fact), record.thread, since=message))
+        for key, fact in new.items() if is_forgotten else ():
+            edges += [
+                Edge(key, x.thread, since=x.id) for x in self._tellings(scope, fact, whole[key])
+            ]
         self._ahead += [(edge, traces[edge.source]) for edge in edges]
         ledger.drop(self._session, scope, new.values())
         lineage.delete(self._session, new)
         self.facts[scope] += new.values()
+
+    def _tellings(self, scope: int, fact: FactRow, trace: Trace) -> list[Record]:
+        """Return a fact's sources, and the other messages in which the user said it."""
+        session = self._session
+        sources = [message for _, message, _ in facts.sources(session, scope, "fact", [fact.id])]
+        others = _records(
+            session, scope, said_with_all(session, scope, Words().union(*trace.clauses))
+        )
+        return messages.records(session, scope, sources) + [
+            x for x in others if says_again(full_text(x.message), trace)
+        ]
 
     def along(self, edges: Sequence[Edge]) -> None:
         """Follow only these edges. Their sources stay, or have gone already."""

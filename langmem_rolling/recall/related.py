@@ -1,7 +1,7 @@
 """Ranks a user's facts for a text. Facts are short, and have no neighbours and no speakers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 
 import numpy as np
@@ -10,9 +10,9 @@ from langmem_rolling.recall import weights
 from langmem_rolling.recall.question import Question
 from langmem_rolling.recall.scoring import Meanings, rarities
 from langmem_rolling.recall.terms import key_of, terms
-from langmem_rolling.recall.traits import fact_topic_keys
+from langmem_rolling.recall.traits import FROM_USER, fact_topic_keys
 from langmem_rolling.storage import facts, postings
-from langmem_rolling.storage.entries import FACTS, scope_and_kind, section_of
+from langmem_rolling.storage.entries import FACTS, candidates, scope_and_kind, section_of
 from langmem_rolling.storage.facts import FactRow
 from langmem_rolling.storage.postings import Directory
 from langmem_rolling.storage.protocol import Session
@@ -33,6 +33,14 @@ def with_keys(session: Session, scope: int, keys: set[int], limit: int) -> list[
     held = postings.directory(session, section_of(scope, FACTS))
     scores = _scores(session, held, {key: (key, 1.0) for key in keys})
     return _current(session, scope, scores, limit)
+
+
+def said_with_all(session: Session, scope: int, words: Collection[str]) -> list[int]:
+    """Return the row ids of the user's recallable messages that hold every one of some terms."""
+    keys = np.unique(np.array(list(map(key_of, words)), np.int64))
+    found = postings.find(session, postings.directory(session, scope), keys, _POSTINGS).postings
+    places, counts = np.unique(found["place"][found["traits"] & FROM_USER > 0], return_counts=True)
+    return list(map(int, candidates(session, scope, places[counts == len(keys)].tolist()).message))
 
 
 def rank_facts(

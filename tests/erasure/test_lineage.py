@@ -351,3 +351,16 @@ def test_a_summariser_is_not_told_a_withheld_request(open_memory):
     memory.forget(fact_id=memory.facts("ming")[0].id)
     memory.compact("t")
     assert writer.calls and "xylophone" not in text_of(m for call in writer.calls for m in call)
+
+
+@pytest.mark.parametrize(
+    ("said", "fact", "other"),
+    [
+        ("I am allergic to peanuts.", "Is allergic to peanuts.", "I sell peanuts."),
+        ("我对花生过敏。", "用户对花生过敏。", "我卖花生。"),
+    ],
+)
+def test_forgetting_a_stated_fact_withholds_where_the_user_said_it(memory, said, fact, other):
+    memory.add([said, other], **HERE)
+    memory.forget(fact_id=memory.remember(fact, user_id="ming").id)
+    assert found(memory, said) == [other]
