@@ -78,6 +78,9 @@ class Known:
             if (link.erased != ERASED_WITH_THREAD or link.digest == item.digest)
             and (after is None or (link.position > after.position and link.active <= after.active))
         ]
+        if after and after.active == CURRENT:
+            # What followed an edited message's old text would bring that text back.
+            found = [x for x in found if x.position > after.position + 1 or x.parent == after.id]
         if len(found) < 2:
             return found[0] if found else None
         parent = after and after.id

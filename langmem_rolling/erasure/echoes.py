@@ -69,19 +69,21 @@ class Usual(NamedTuple):
         own, answered = (Counter(chain.from_iterable(texts)) for texts in (said, replies))
         # A user who wants something forgotten may have named it once or twice more.
         everyday = frozenset(word for word, count in own.items() if count >= _OFTEN)
-        stock = {word for word, count in answered.items() if count >= max(_OFTEN, len(replies) / 2)}
+        often, always = max(_OFTEN, len(replies) / 2), max(2 * _OFTEN, len(replies) * 0.9)
+        # A code that is often repeated is more likely an account's than part of a sign-off.
+        stock = {w for w, n in answered.items() if n >= (always if _CODE.match(w) else often)}
         return cls(frozenset(own), everyday, frozenset(own).union(stock))
 
     def echo(self, words: Words, traces: Iterable[Trace], known: Set[str]) -> Trace | None:
         """Return what a reply repeats of some traces. Its thread had `known` from elsewhere."""
-        clauses, is_told = [], False
+        clauses, marks, is_told = [], Words(), False
         for trace in traces:
             usual = self.beside_forgotten if trace.is_forgotten else self.beside_told
             usual = usual if trace.is_told else self.beside_replies
             if shared := _shared(words, trace, (words | trace.words) - usual - known):
                 clauses.append(shared)
-                is_told |= trace.is_told
-        return Trace(tuple(clauses), Words(), is_told) if clauses else None
+                marks, is_told = marks | (shared & trace.marks), is_told or trace.is_told
+        return Trace(tuple(clauses), marks, is_told) if clauses else None
 
 
 def _shared(words: Words, trace: Trace, fresh: Words) -> Words:

@@ -176,7 +176,9 @@ def _texts(data: Any) -> Iterator[str]:
             yield from _texts(item)
     elif isinstance(data, dict):
         is_framed = "type" in data or "args" in data
-        yield from _texts([v for k, v in data.items() if not (is_framed and k in _STRUCTURE)])
+        # A quote's addresses are no text of it, and other quotes are found by them.
+        skipped = {QUOTES, *(_STRUCTURE if is_framed else ())}
+        yield from _texts([value for key, value in data.items() if key not in skipped])
 
 
 def _is_notes(fields: dict[Any, Any]) -> bool:
