@@ -87,12 +87,34 @@ def note_stored(core: Core, session: Session, thread: Thread, added: Sequence[Re
 
 def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
     """Erase a stored turn's quotes of what is gone or no longer shared. Tell if there were any."""
-    has_left = yield from follow_departures(core, Caller(stored.thread.name))
+    has_erased = yield from follow_departures(core, Caller(stored.thread.name))
+    if stored.thread.epoch and any(role_of(record.message) == "user" for record in stored.added):
+        has_erased |= yield from _erase_withheld(core, stored.thread)
     refs = {ref for quoted in _due(core, listing, stored) for ref in quoted}
     if not (refs and (gone := gone_among(core, Caller(stored.thread.name), refs))):
-        return has_left
+        return has_erased
     keys = set(filter(None, map(key_at, gone)))
     yield from erase.carry_out(core, partial(_remove, core, stored.thread, keys))
+    return True
+
+
+def _erase_withheld(core: Core, thread: Thread) -> Flow[bool]:
+    """An edit only withholds the quotes of its old text, which their thread would still show."""
+    with core.database.read() as session:
+        hidden = messages.links_by(session, thread, "id", lineage.withheld(session, thread))
+        results = {x.id: x for x in hidden if x.role == "tool" and x.active == messages.CURRENT}
+        records = messages.records(session, thread.scope, results) if results else []
+    if not (ours := [results[record.id] for record in records if quotes_in(core, record.message)]):
+        return False
+
+    def remove(session: Session) -> Removed:
+        current = threads.locked(session, thread)
+        removal = Removal(session, current.scope, core.hooks)
+        removal.of_quotes(current, ours)
+        return removal.finish()
+
+    # The archive keeps the old text, so the file needn't be rewritten for it.
+    yield from erase.carry_out(core, remove, scrub=False)
     return True
 
 

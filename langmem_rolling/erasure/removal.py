@@ -139,7 +139,7 @@ class Removal:
     def finish(self) -> Removed:
         """Erase the copies of what went, and return how much that was in all."""
         session, walk = self._session, self._walk
-        walk.finish(self._of_quotes)
+        walk.finish(self.of_quotes)
         for section, entries in self._unindexed.items():
             sections.delete(session, section, *zip(*entries, strict=True))
         lineage.delete(session, map(lineage.message_key, self._blanked))
@@ -158,7 +158,7 @@ class Removal:
         anything = bool(self._count or dropped or walk.threads or self._uncounted_went)
         return Removed(self._count, anything, self._whole)
 
-    def _of_quotes(self, thread: Thread, links: list[Link]) -> None:
+    def of_quotes(self, thread: Thread, links: list[Link]) -> None:
         """Erase our tools' results. A call that stated or named a fact holds its text too."""
         session, calls = self._session, []
         for result in messages.records(session, thread.scope, [link.id for link in links]):
