@@ -40,6 +40,11 @@ class Trace(NamedTuple):
     def words(self) -> Words:
         return self.marks.union(*self.clauses)
 
+    def joined(self, other: "Trace") -> "Trace":
+        clauses = tuple(dict.fromkeys(self.clauses + other.clauses))
+        flags = self.is_told or other.is_told, self.is_forgotten or other.is_forgotten
+        return Trace(clauses, self.marks | other.marks, *flags)
+
     def within(self, words: Set[str]) -> "Trace":
         clauses = filter(None, (clause & words for clause in self.clauses))
         return self._replace(clauses=tuple(clauses), marks=self.marks & words)

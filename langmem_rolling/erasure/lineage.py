@@ -209,8 +209,10 @@ class Walk:
         self._gone_words[thread.id].update(*(trace.words for trace in found.values()))
         if fresh := found.keys() - hidden:
             self.withhold(thread, messages.links_by(session, thread, "id", fresh))
-        for row in fresh:
-            note_reason(session, thread.scope, row, found[row])
+        earlier = lineage.reasons(session, thread.scope, found)
+        for row in fresh | earlier.keys():
+            both = found[row].joined(_noted(*earlier[row])) if row in earlier else found[row]
+            note_reason(session, thread.scope, row, both)
         # An agent may have kept it as a fact of its own.
         later = ledger.taken_from(session, thread.scope, [key for key in ids if key >= since])
         kept = (fact for fact in later if fact.stated == facts.STATED_IN_A_TURN)

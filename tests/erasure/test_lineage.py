@@ -193,7 +193,7 @@ def test_a_secret_is_in_the_archive_and_in_nothing_made_from_it(open_memory):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491])
+@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491, 1910])
 def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
     Echoing(seed, database).play()
 
