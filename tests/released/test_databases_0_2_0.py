@@ -201,3 +201,10 @@ def test_an_import_restores_items_chains_and_working_notes(database):
         assert items_in(memory) == {key: EXPECTED["items"][key] for key in ("pet", "visa", "pin")}
         assert FINDING in found_by_agent(memory, "research", "whitewashed")
         assert "order_id: A-7100" in next_window(memory, "orders")[1].text
+
+
+def test_an_erasure_follows_what_the_release_had_made_of_a_message(upgraded):
+    assert "marzipan" in found_by_agent(upgraded, "before", "marzipan")
+    upgraded.forget(thread_id="monday")
+    assert upgraded.search("marzipan", user_id="ming") == []
+    assert "marzipan" not in text_of(next_window(upgraded, "long", "What is my locker code?"))
