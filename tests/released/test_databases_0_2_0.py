@@ -204,7 +204,15 @@ def test_an_import_restores_items_chains_and_working_notes(database):
 
 
 def test_an_erasure_follows_what_the_release_had_made_of_a_message(upgraded):
-    assert "marzipan" in found_by_agent(upgraded, "before", "marzipan")
+    def given():
+        return str(explanation_data(upgraded.explain("short", "ask-locker-reply")))
+
+    assert "marzipan" in given()
+    assert len(upgraded.facts("ming")) == 2
     upgraded.forget(thread_id="monday")
+    assert "marzipan" not in given()
+    assert [fact.text for fact in upgraded.facts("ming")] == ["Prefers an aisle seat."]
     assert upgraded.search("marzipan", user_id="ming") == []
-    assert "marzipan" not in text_of(next_window(upgraded, "long", "What is my locker code?"))
+    window = text_of(next_window(upgraded, "short", "What is my locker code?"))
+    assert "marzipan" not in window
+    assert "花生" not in window
