@@ -10,12 +10,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from langmem_rolling.recall.terms import fold, is_unspaced, terms
+from langmem_rolling.recall.words import STOP_CHARACTERS
 
 Words = frozenset[str]
 
 _CLAUSE = re.compile(r"(?:[^.,:!?;。，：！？；\n]|[.,:](?=\S))+")
 _CODE = re.compile(r"(?a)\b(?!(?:19|20)\d\d\b|\d{1,3}0{3,}\b)(?=[a-z_]*\d)\w{4,}")
-_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{3,}")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z](?:[a-z]{2,}|[A-Z]{2,}\b)")
 _NO_WORD = re.compile(r"(?<=\d),(?=\d{3})|用[户戶]|\b[Uu]ser\b")
 _MOST_CHARACTERS = 100_000
 # A shorter word is seldom rare enough to give a clause away by itself.
@@ -119,8 +120,13 @@ def says_again(text: str, trace: Trace) -> bool:
 
 def _is_telling(word: str, others: Set[str]) -> bool:
     if is_unspaced(word):
-        return len(others) <= 3
+        return len(others) <= 3 or is_whole_word(word)
     return len(word) >= _TELLING_LETTERS or word.isdigit() or len(others) == 1
+
+
+def is_whole_word(term: str) -> bool:
+    """A pair of characters that has a word such as "of" in it says no more than the other one."""
+    return STOP_CHARACTERS.isdisjoint(term)
 
 
 def _plain(text: str) -> str:

@@ -10,7 +10,7 @@ from langmem_rolling._internal.flow import Flow
 from langmem_rolling.archive.placing import Listing
 from langmem_rolling.archive.writing import Stored
 from langmem_rolling.erasure import erase
-from langmem_rolling.erasure.marks import CALL, QUOTES, quoted_by
+from langmem_rolling.erasure.marks import CALL, CHECKSUM, QUOTES, mark_of, quoted_by
 from langmem_rolling.erasure.removal import Removal, Removed
 from langmem_rolling.facts.standing import with_owner
 from langmem_rolling.identity import sharing
@@ -22,6 +22,7 @@ from langmem_rolling.storage import facts, lineage, messages, threads
 from langmem_rolling.storage.lineage import Edge, key_at
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.storage.protocol import Session
+from langmem_rolling.storage.references import checksum
 from langmem_rolling.storage.threads import Thread
 
 Given = Mapping[str, str | None]
@@ -55,13 +56,18 @@ def marked(core: Core, caller: Caller, result: str, given: Given) -> tuple[str, 
     """Return a tool's result with the artifact that says what it quotes."""
     # A state of plain dicts has no room for an artifact.
     core.quoting.put(hash_text(result), frozenset(given))
-    # An incognito run writes nothing, unless our checkpointer will keep its result.
-    if caller.mode == "on" or caller.thread_at_start:
-        with core.database.read() as session:
-            thread = access_of(session, caller).thread
-        if thread:
-            note_given(core, thread, given)
-    return result, {QUOTES: sorted(given)}
+    with core.database.read() as session:
+        mark: dict[str, object] = {QUOTES: sorted(given), CHECKSUM: _checksum(session, given)}
+        # An incognito run writes nothing, unless our checkpointer will keep its result.
+        is_kept = caller.mode == "on" or caller.thread_at_start
+        thread = access_of(session, caller).thread if is_kept else None
+    if thread:
+        note_given(core, thread, given)
+    return result, mark
+
+
+def _checksum(session: Session, refs: Iterable[str]) -> int:
+    return checksum(str(messages.digests(session, filter(None, map(messages.parse_ref, refs)))))
 
 
 def quotes_in(core: Core, message: BaseMessage) -> set[str]:
@@ -88,8 +94,7 @@ def note_stored(core: Core, session: Session, thread: Thread, added: Sequence[Re
 def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
     """Erase a stored turn's quotes of what is gone or no longer shared. Tell if there were any."""
     has_erased = yield from follow_departures(core, Caller(stored.thread.name))
-    if stored.thread.epoch and any(role_of(record.message) == "user" for record in stored.added):
-        has_erased |= yield from _erase_withheld(core, stored.thread)
+    has_erased |= yield from _erase_edited(core, stored)
     refs = {ref for quoted in _due(core, listing, stored) for ref in quoted}
     if not (refs and (gone := gone_among(core, Caller(stored.thread.name), refs))):
         return has_erased
@@ -98,11 +103,25 @@ def erase_late(core: Core, listing: Listing, stored: Stored) -> Flow[bool]:
     return True
 
 
-def _erase_withheld(core: Core, thread: Thread) -> Flow[bool]:
-    """An edit only withholds the quotes of its old text, which their thread would still show."""
+def _erase_edited(core: Core, stored: Stored) -> Flow[bool]:
+    """Erase the quotes of texts that have been edited since.
+
+    An edit only withholds those that were archived, and can't reach one that a paused run holds.
+    """
+    thread, added = stored.thread, stored.added
+    is_new_turn = thread.epoch and any(role_of(record.message) == "user" for record in added)
+    new = [record for record in added if CHECKSUM in mark_of(record.message)]
+    if not (new or is_new_turn):
+        return False
     with core.database.read() as session:
-        hidden = messages.links_by(session, thread, "id", lineage.withheld(session, thread))
-        results = {x.id: x for x in hidden if x.role == "tool" and x.active == messages.CURRENT}
+        stale = [
+            record.id
+            for record in new
+            if mark_of(record.message)[CHECKSUM] != _checksum(session, quoted_by(record.message))
+        ]
+        stale += lineage.withheld(session, thread) if is_new_turn else ()
+        links = messages.links_by(session, thread, "id", stale) if stale else []
+        results = {x.id: x for x in links if x.role == "tool" and x.active == messages.CURRENT}
         records = messages.records(session, thread.scope, results) if results else []
     if not (ours := [results[record.id] for record in records if quotes_in(core, record.message)]):
         return False

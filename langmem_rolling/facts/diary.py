@@ -32,7 +32,7 @@ def to_show(session: Session, scope: int, threads: list[int]) -> list[FactRow]:
     if not (extractive := [entry.id for entry in entries if entry.importance == MINOR]):
         return entries
     quoted = facts.sources(session, scope, "fact", extractive)
-    outdated = facts.outdated_sources(session, scope, [message for _, message, _ in quoted])
+    outdated = ledger.outdated_sources(session, scope, [message for _, message, _ in quoted])
     stale = {entry for entry, message, _ in quoted if message in outdated}
     return [entry for entry in entries if entry.id not in stale]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from langmem_rolling.facts.profile import items_in
 from langmem_rolling.messages.identity import hash_text
 from langmem_rolling.recall import index
 from langmem_rolling.storage import facts
@@ -130,6 +131,23 @@ def origins(session: Session, scope: int, ids: Collection[int]) -> set[int]:
     """Return the messages that facts, and those that they superseded, came from."""
     keys = [fact.id for fact in with_history(session, scope, ids)]
     return {message for _, message, _ in facts.sources(session, scope, "fact", keys)}
+
+
+def outdated_sources(session: Session, scope: int, messages: Iterable[int]) -> set[int]:
+    """Return those of the messages that said something which has since changed."""
+    if not (given := facts.superseded_from(session, scope, messages)):
+        return set()
+    rows = facts.by(session, scope, "id", {fact for fact, _ in given})
+    standing = {fact.id for fact in rows if fact.field and _is_still_listed(session, scope, fact)}
+    return {message for fact, message in given if fact not in standing}
+
+
+def _is_still_listed(session: Session, scope: int, fact: FactRow) -> bool:
+    """Tell whether a profile's list still has all the items that an earlier value added to it."""
+    earlier = [old for old, _ in facts.successions(session, scope, "later", [fact.id])]
+    added = items_in([fact]) - items_in(facts.by(session, scope, "id", earlier))
+    current = [one for one in facts.of_profile(session, scope) if one.field == fact.field]
+    return bool(added) and added <= items_in(current)
 
 
 def _reachable(session: Session, scope: int, ids: Iterable[int], *columns: str) -> set[int]:

@@ -1,5 +1,6 @@
 """A profile: a Pydantic model whose fields are facts with a key."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -45,6 +46,15 @@ def text_of(profile: Profile | None, field: object, value: object) -> str:
 
 def value_in(fact: FactRow) -> str:
     return fact.text.removeprefix(f"{fact.field}: ") if fact.field else fact.text
+
+
+def items_in(rows: Iterable[FactRow]) -> set[str]:
+    """Return, each as JSON, the items of those values that are lists."""
+    items: set[str] = set()
+    for value in map(value_in, rows):
+        with suppress(ValueError):
+            items.update(map(to_json, json.loads(value)) if value.startswith("[") else ())
+    return items
 
 
 def filled(profile: Profile, rows: Iterable[FactRow]) -> BaseModel:

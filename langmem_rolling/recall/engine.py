@@ -10,6 +10,7 @@ import numpy as np
 
 from langmem_rolling._internal.background import Background
 from langmem_rolling._internal.flow import Flow
+from langmem_rolling.facts import ledger
 from langmem_rolling.messages.secrets import without_secrets
 from langmem_rolling.messages.text import content_text, role_of
 from langmem_rolling.recall import excerpts, index, terms, weights
@@ -314,7 +315,7 @@ def _hits(
     names = {current.id: current.name} if current else {}
     if others := {record.thread for record in records.values()} - names.keys():
         names |= entries.thread_names(session, others)
-    outdated = facts.outdated_sources(session, scope, records) if has_facts else ()
+    outdated = ledger.outdated_sources(session, scope, records) if has_facts else ()
     hits = []
     for one in ranked:
         if record := records.get(one.message):

@@ -138,16 +138,15 @@ def pinned(session: Session, scope: int) -> list[FactRow]:
     return _select(session, "scope = ? AND pinned = 1 AND is_current + 0 = 1 ORDER BY id", scope)
 
 
-def outdated_sources(session: Session, scope: int, messages: Iterable[int]) -> set[int]:
-    """Return those of the messages that gave a fact which has since been superseded."""
+def superseded_from(session: Session, scope: int, messages: Iterable[int]) -> list[tuple[int, int]]:
+    """Return (fact, message) where one of the messages gave a fact that is now superseded."""
     chosen, keys = among(session, "s.message", messages)
-    rows = session.execute(
-        f"""SELECT s.message FROM memory_fact_sources s CROSS JOIN memory_facts f
+    return session.execute(
+        f"""SELECT s.fact, s.message FROM memory_fact_sources s CROSS JOIN memory_facts f
             WHERE s.scope = ? AND {chosen} AND f.scope = s.scope AND f.id = s.fact
               AND f.is_current + 0 = 0 AND f.supported = 1 AND f.diary_of IS NULL""",
         [scope, keys],
     )
-    return {message for (message,) in rows}
 
 
 def add_sources(session: Session, scope: int, fact: int, messages: Iterable[int]) -> None:

@@ -215,6 +215,13 @@ def for_window(
     return parts
 
 
+def digests(session: Session, ids: Iterable[int]) -> list[int]:
+    """Return the hashes of what these messages say, in the order of their row ids."""
+    chosen, keys = among(session, "id", ids)
+    sql = f"SELECT digest FROM memory_messages WHERE {chosen} ORDER BY id"
+    return [digest for (digest,) in session.execute(sql, [keys])]
+
+
 def threads_with(session: Session, column: str, value: int, scope: int | None) -> list[int]:
     """Return the threads, in one scope or in any, that hold a message with an `id` or `id_hash`."""
     of_user = "t.name IN (SELECT name FROM memory_threads WHERE scope = ?) AND"

@@ -6,7 +6,7 @@ from itertools import chain
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling.errors import InvalidInputError
-from langmem_rolling.facts import standing
+from langmem_rolling.facts import ledger, standing
 from langmem_rolling.facts.known import describe_facts
 from langmem_rolling.identity import sharing
 from langmem_rolling.identity.callers import check_id, optional_id
@@ -103,7 +103,7 @@ def _hits(
         for record in messages.records(session, scope, lineage.usable_among(session, scope, ids))
     }
     current = {key for scope in scopes for key in entries.digests(session, scope, records)}
-    outdated = {key for scope in scopes for key in facts.outdated_sources(session, scope, records)}
+    outdated = {key for scope in scopes for key in ledger.outdated_sources(session, scope, records)}
     names = entries.thread_names(session, {record.thread for record in records.values()})
     texts = {
         key: without_secrets(searchable_text(record.message), record.ref)

@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import HumanMessage
 
 from tests.support.chats import config, contents
 from tests.support.graphs import stored_bytes
@@ -73,3 +74,16 @@ def test_a_result_stays_though_its_message_cites_an_erased_address(memory, call,
     memory.forget(message_id="archive:1")
     run(memory, call, has_middleware)
     assert "on goats" in memory.history("t")[2].text
+
+
+@WAYS
+def test_a_quote_goes_if_its_source_was_edited_while_the_tool_returned(memory, has_middleware):
+    def tell(instrument):
+        said = HumanMessage(f"My instrument is a {instrument}", id="m")
+        memory.prepare([said], thread_id="old", user_id="ming")
+
+    tell(SECRET)
+    call = calling("search_memory", "c", query="instrument")
+    model = run(memory, call, has_middleware, lambda: tell("harp"))
+    assert SECRET not in repr(model.calls[-1])
+    assert contents(memory.history("t")) == ["Go on", "", "Done.", "Thanks", "Done."]

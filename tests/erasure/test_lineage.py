@@ -193,7 +193,7 @@ def test_a_secret_is_in_the_archive_and_in_nothing_made_from_it(open_memory):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491, 1910])
+@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491, 1910, 10778])
 def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
     Echoing(seed, database).play()
 
@@ -245,6 +245,10 @@ def keep(fact):
         ("Last week I was diagnosed with diabetes.", "A dessert?", "With diabetes, try berries."),
         ("我上周确诊了糖尿病，医生让我测血糖。", "推荐甜点", "考虑到您有糖尿病，建议吃酸奶。"),
         ("I have HIV.", "Can I get the flu jab?", "Yes, with HIV it is advised."),
+        ("I was tested last week and have HIV.", "What was I tested for?", "You have HIV."),
+        ("I am secretly dating Tom from accounting.", "Who am I dating?", "You are seeing Tom."),
+        ("我的前女友名字叫李娜。", "我前女友叫什么？", "李娜。"),
+        ("我体检的时候查出了乙肝。", "我体检查出了什么？", "你有乙肝，建议定期复查。"),
         ("My PIN is 731.", "What was my PIN?", "It is 731."),
         ("My salary is 85000.", "What is my salary?", "You earn $85,000."),
     ],
@@ -364,3 +368,29 @@ def test_forgetting_a_stated_fact_withholds_where_the_user_said_it(memory, said,
     memory.add([said, other], **HERE)
     memory.forget(fact_id=memory.remember(fact, user_id="ming").id)
     assert found(memory, said) == [other]
+
+
+@pytest.mark.parametrize(
+    ("word", "fact", "told", "mention"),
+    [
+        (
+            "diabetes",
+            "Has diabetes.",
+            "I have diabetes.",
+            "Name a sweet dish safe for my diabetes.",
+        ),
+        ("Oslo", "Lives in Oslo.", "I live in Oslo.", "Which coat do people wear here in Oslo?"),
+        ("糖尿病", "用户有糖尿病。", "我有糖尿病。", "我的糖尿病可以吃哪些低糖的甜点？"),
+    ],
+)
+def test_a_mention_that_was_not_read_yet_does_not_give_a_forgotten_fact_again(
+    open_memory, word, fact, told, mention
+):
+    memory = open_memory(fact_reader({word: ("it", fact), "bees": ("pets", "Keeps bees.")}))
+    memory.add(told, thread_id="a", user_id="ming")
+    (known,) = memory.learn("ming")
+    memory.add([mention, "I keep bees."], thread_id="b", user_id="ming")
+    memory.forget(fact_id=known.id)
+    assert [new.text for new in memory.learn("ming")] == ["Keeps bees."]
+    memory.add(told, thread_id="c", user_id="ming")
+    assert [new.text for new in memory.learn("ming")] == [fact]

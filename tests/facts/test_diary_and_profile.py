@@ -1,7 +1,7 @@
 """What a thread knows of the user's others: the diary, rated facts and the profile."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -180,3 +180,31 @@ def test_today_is_the_users(open_memory, clock):
     assert "2026-03-03.]" in text_of(memory.as_runnable().invoke("Hi", run))
     with pytest.raises(InvalidInputError, match="IANA name"):
         window(memory, timezone="Mars/Olympus")
+
+
+def listing(*lists):
+    found = ({"text": json.dumps(items), "field": "allergies", "sources": [1]} for items in lists)
+    return answering(*({"facts": [fact]} for fact in found))
+
+
+def test_a_message_is_outdated_only_once_its_own_item_has_left_a_list(open_memory):
+    lists = ["sesame"], ["sesame", "milk"], ["milk"]
+    memory = open_memory(listing(*lists), profile=Person, max_tokens=4_000)
+    outdated = []
+    for n, said in enumerate(["Sesame harms me.", "Milk harms me too.", "Sesame is fine now."]):
+        say(memory, f"t{n}", said)
+        memory.learn("ming")
+        hits = memory.search("harms", user_id="ming")
+        outdated.append([hit.message.text for hit in hits if hit.outdated])
+    assert outdated == [[], [], ["Sesame harms me."]]
+
+
+def test_prune_spares_a_stated_value_that_a_faded_one_had_replaced(open_memory, clock):
+    memory = open_memory(listing(["sesame", "milk"]), profile=Person)
+    memory.remember(["sesame"], user_id="ming", field="allergies")
+    say(memory, "t", "No milk for me either.")
+    memory.learn("ming")
+    assert memory.profile("ming").allergies == ["sesame", "milk"]
+    clock.advance(days=400)
+    assert memory.prune(older_than=timedelta(365)).facts == 1
+    assert memory.profile("ming").allergies == ["sesame"]
