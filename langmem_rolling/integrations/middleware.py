@@ -24,9 +24,13 @@ from langmem_rolling.errors import InvalidInputError, OwnershipError
 from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import Caller, identify
 from langmem_rolling.identity.ownership import check_owner, is_erased
-from langmem_rolling.integrations.retrying import OutgrownError, send
+from langmem_rolling.integrations.retrying import OutgrownError, send, with_each_model
 from langmem_rolling.messages.providers.caching import without_our_marks
-from langmem_rolling.messages.providers.limits import input_limit, refuse_server_state
+from langmem_rolling.messages.providers.limits import (
+    input_limit,
+    may_defer_tools,
+    refuse_server_state,
+)
 from langmem_rolling.storage import threads
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import end_of_agent, model_call
@@ -53,6 +57,14 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def _wrap_model_call(
         self, request: ModelRequest[Any], handler: Handler
     ) -> Flow[ModelResponse[Any]]:
+        def attempt(model: Any) -> Flow[ModelResponse[Any]]:
+            return self._ask(
+                request if model is request.model else request.override(model=model), handler
+            )
+
+        return with_each_model(request.model, _running_config(), attempt)
+
+    def _ask(self, request: ModelRequest[Any], handler: Handler) -> Flow[ModelResponse[Any]]:
         config, system = _running_config(), list(filter(None, [request.system_message]))
         asked = model_call(
             self._core,
@@ -159,7 +171,9 @@ class _WatchedRequest(ModelRequest[Any]):
         frame = window.draft.frame
         counter, schemas = frame.counter, _schemas(changed)
         messages = without_our_marks([*filter(None, [changed.system_message]), *changed.messages])
-        tokens = REPLY_PRIMING + sum(map(counter.message, messages)) + counter.schemas(schemas)
+        tokens = REPLY_PRIMING + sum(map(counter.message, messages))
+        is_alike = may_defer_tools(changed.model) == may_defer_tools(frame.reader)
+        tokens += (counter if is_alike else counter.for_model(changed.model)).schemas(schemas)
         if tokens > (limit := min(frame.limit, input_limit(changed.model) or frame.limit)):
             raise OutgrownError(tokens, limit)
         return _watched(changed, window)

@@ -1,12 +1,13 @@
-"""Sends a window to a model, and a smaller one if the provider refuses it."""
+"""Sends a window to a model, and another if the provider refuses it or a fallback takes over."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
 from langgraph.errors import GraphBubbleUp
 
 from langmem_rolling._internal.core import Core
@@ -17,6 +18,7 @@ from langmem_rolling.graph import Graph
 from langmem_rolling.messages.providers import refusals
 from langmem_rolling.messages.providers.caching import style_of
 from langmem_rolling.messages.providers.limits import Calibration, name_of, prompt_tokens, unwrapped
+from langmem_rolling.messages.providers.models import as_configured
 from langmem_rolling.thread.turn import Turn, limit_for
 from langmem_rolling.window.attachments import bytes_of
 from langmem_rolling.window.fit import Window
@@ -49,6 +51,24 @@ class Accepted(NamedTuple, Generic[T]):
     window: Window
     learn_from: Callable[[BaseMessage | None], None]
     """Takes the whole reply, to read the provider's count and to stamp its thinking."""
+
+
+def with_each_model(
+    model: object, config: RunnableConfig, attempt: Callable[[Any], Flow[T]]
+) -> Flow[T]:
+    """Try a model and then its fallbacks, so that each is given a window of its own."""
+    model = as_configured(model, config)
+    if not isinstance(model, RunnableWithFallbacks) or model.exception_key:
+        return (yield from attempt(model))
+    errors = []
+    for each in model.runnables:
+        try:
+            return (yield from with_each_model(each, config, attempt))
+        except (GraphBubbleUp, GeneratorExit):
+            raise
+        except model.exceptions_to_handle as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def send(

@@ -16,10 +16,10 @@ from langmem_rolling._internal.flow import Call, Flow, arun, run
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.graph import Graph
 from langmem_rolling.identity.callers import running_caller
-from langmem_rolling.integrations.retrying import Accepted, send
+from langmem_rolling.integrations.retrying import Accepted, send, with_each_model
 from langmem_rolling.integrations.runnable import messages_in
 from langmem_rolling.messages.providers.limits import bound_options, unwrapped
-from langmem_rolling.messages.providers.models import resolve_model
+from langmem_rolling.messages.providers.models import Model, resolve_model
 from langmem_rolling.messages.providers.thinking import thinking_of
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import ModelCall, config_in_run, model_call
@@ -82,9 +82,9 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
         await arun(self._close_stream(asked, accepted, chunks))
 
     def _invoke(self, given: Any, config: RunnableConfig | None, kwargs: Any) -> Flow[Any]:
-        def sending(window: Window) -> Call[Any]:
-            messages, options = self._marked(window, kwargs)
-            forms = self.model.invoke, self.model.ainvoke
+        def sending(model: Model, window: Window) -> Call[Any]:
+            messages, options = _marked(model, window, kwargs)
+            forms = model.invoke, model.ainvoke
             return Call(*(partial(form, messages, config, **options) for form in forms))  # type: ignore[arg-type]
 
         asked, accepted = yield from self._send(given, config, kwargs, sending)
@@ -97,18 +97,18 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
     ) -> Flow[tuple[ModelCall, Accepted[Any]]]:
         """A provider refuses a window before the first chunk, so that one is fetched here."""
 
-        def start(window: Window) -> object:
-            messages, options = self._marked(window, kwargs)
-            stream = iter(self.model.stream(messages, config, **options))
+        def start(model: Model, window: Window) -> object:
+            messages, options = _marked(model, window, kwargs)
+            stream = iter(model.stream(messages, config, **options))
             return [chunk for chunk in [next(stream, None)] if chunk is not None], stream
 
-        async def astart(window: Window) -> object:
-            messages, options = self._marked(window, kwargs)
-            stream = aiter(self.model.astream(messages, config, **options))
+        async def astart(model: Model, window: Window) -> object:
+            messages, options = _marked(model, window, kwargs)
+            stream = aiter(model.astream(messages, config, **options))
             return [chunk for chunk in [await anext(stream, None)] if chunk is not None], stream
 
         return self._send(
-            given, config, kwargs, lambda w: Call(partial(start, w), partial(astart, w))
+            given, config, kwargs, lambda *both: Call(partial(start, *both), partial(astart, *both))
         )
 
     def _close_stream(
@@ -131,26 +131,30 @@ class WrappedModel(Runnable[LanguageModelInput, Any]):
         given: Any,
         config: RunnableConfig | None,
         kwargs: Mapping[str, Any],
-        sending: Callable[[Window], Call[Any]],
+        sending: Callable[[Model, Window], Call[Any]],
     ) -> Flow[tuple[ModelCall, Accepted[Any]]]:
-        config, options = config_in_run(config), bound_options(self.model) | dict(kwargs)
-        formats = [options[key] for key in _FORMATS if isinstance(options.get(key), Mapping | type)]
-        asked = model_call(
-            self._core,
-            running_caller(self._core.settings, config),
-            config,
-            messages_in(given),
-            self._kind,
-            system=self._system,
-            schemas=[*(options.get("tools") or ()), *formats],
-        )
-        turn = asked.for_model(self.model, kwargs)
-        return asked, (yield from send(self._core, self._graph, turn, sending, config["callbacks"]))
+        core, run_config = self._core, config_in_run(config)
 
-    def _marked(
-        self, window: Window, options: dict[str, Any]
-    ) -> tuple[list[BaseMessage], dict[str, Any]]:
-        return window.marked(window.messages, window.draft.frame.schemas, options, self.model)
+        def attempt(model: Model) -> Flow[tuple[ModelCall, Accepted[Any]]]:
+            options = bound_options(model) | dict(kwargs)
+            formats = [
+                options[key] for key in _FORMATS if isinstance(options.get(key), Mapping | type)
+            ]
+            asked = model_call(
+                core,
+                running_caller(core.settings, run_config),
+                run_config,
+                messages_in(given),
+                self._kind,
+                system=self._system,
+                schemas=[*(options.get("tools") or ()), *formats],
+            )
+            turn, callbacks = asked.for_model(model, kwargs), run_config["callbacks"]
+            return asked, (
+                yield from send(core, self._graph, turn, partial(sending, model), callbacks)
+            )
+
+        return with_each_model(self.model, run_config, attempt)
 
     def _method(self, name: str) -> Callable[..., Runnable[Any, Any]]:
         method: Callable[..., Runnable[Any, Any]] | None = getattr(self.model, name, None)
@@ -167,6 +171,12 @@ def model_to_wrap(model: object) -> Runnable[Any, Any]:
             f'wrap takes a chat model or its "provider:name", not a {type(model).__name__}.'
         )
     return model
+
+
+def _marked(
+    model: Model, window: Window, options: dict[str, Any]
+) -> tuple[list[BaseMessage], dict[str, Any]]:
+    return window.marked(window.messages, window.draft.frame.schemas, options, model)
 
 
 def _message_in(output: object) -> BaseMessage | None:

@@ -5,9 +5,11 @@ speaker, date and strength.
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from itertools import chain, zip_longest
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,7 @@ from langmem_rolling.storage.entries import Candidates
 from langmem_rolling.storage.postings import Directory, Found, firsts
 from langmem_rolling.storage.protocol import Session
 
+T = TypeVar("T")
 Reason = Literal["words", "meaning", "date", "neighbour", "room"]
 
 # People tell of a day's events over the next few. The date's boost halves in this time.
@@ -319,3 +322,8 @@ def _led_by_a_match(scores: Floats, alone: Floats, literal: Floats) -> Floats:
         if scores[leader] < scores.max():
             scores[leader] = 1.001 * scores.max()
     return scores
+
+
+def in_turns(rankings: Iterable[Sequence[T]]) -> list[T]:
+    """Join rankings whose scores can't be compared: each one's best, then each one's second."""
+    return list(filter(None, chain.from_iterable(zip_longest(*rankings))))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.config import get_stream_writer
 from langgraph.constants import START
@@ -204,6 +204,9 @@ class ModelCall(NamedTuple):
         core, asked = self.thread.core, self.thread.unanswered
         larger = max((limit_for(core, other) for other in asked if other is not model), default=0)
         asked.append(model)
+        if "options" in options and isinstance(model, Runnable):
+            # They may hold Ollama's `num_ctx`.
+            model = model.bind(options=options["options"])
         # Nothing follows an aside, so writing it to a cache would only cost.
         marks_cache = not self.turn.caller.is_aside
         return replace(self.turn, model=model, larger_limit=larger, marks_cache=marks_cache)

@@ -1,9 +1,7 @@
 """Adds recall to a turn's window: today's date, facts and excerpts, before the user's message."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from itertools import chain, zip_longest
-from typing import TypeVar
 
 from langchain_core.runnables import ensure_config
 
@@ -21,6 +19,7 @@ from langmem_rolling.recall.excerpts import (
     render_facts,
 )
 from langmem_rolling.recall.question import ends, read_question
+from langmem_rolling.recall.ranking import in_turns
 from langmem_rolling.recall.retrievers import READABLE, Readable
 from langmem_rolling.recall.room import Room
 from langmem_rolling.recall.small_talk import is_small_talk
@@ -34,8 +33,6 @@ from langmem_rolling.thread.incognito import Borrowed
 from langmem_rolling.types import Hit
 from langmem_rolling.window.days import opens_with, today_mark
 from langmem_rolling.window.fit import Window
-
-T = TypeVar("T")
 
 # What joining two texts may add to their counts.
 _JOINT = 4
@@ -71,13 +68,13 @@ def with_recall(
         more = yield from _recall_shared(core, asking, scope, is_archived=isinstance(owner, Thread))
         recalled = Recalled(
             sharing.merged(recalled.hits, () if owner.chain else more.hits, shared_id),
-            _in_turns([recalled.facts, sharing.labelled(more.facts, shared_id)]),
+            in_turns([recalled.facts, sharing.labelled(more.facts, shared_id)]),
             max(recalled.room, more.room),
         )
     if core.retrievers:
         merged: dict[object, Hit] = {}
         retrieved = yield from _retrieve(core, window, request, owner, asking.shown)
-        for hit in _in_turns([recalled.hits, retrieved]):
+        for hit in in_turns([recalled.hits, retrieved]):
             merged.setdefault(hit.ref or (hit.source, hit.excerpt), hit)
         recalled = recalled._replace(hits=list(merged.values()))
     if not (recalled.hits or recalled.facts):
@@ -118,11 +115,6 @@ def _room(core: Core, window: Window) -> Room:
     steps = sum(slot.size for slot in window.slots[(window.request or 0) + 1 :])
     half = (budget.limit - window.tokens + steps) // 2
     return Room(budget.recall, max(min(half, int(_PAST_ROOMS * budget.recall)), budget.recall))
-
-
-def _in_turns(rankings: Iterable[Sequence[T]]) -> list[T]:
-    """Join rankings whose scores can't be compared: each one's best, then each one's second."""
-    return list(filter(None, chain.from_iterable(zip_longest(*rankings))))
 
 
 def _shown(window: Window, request: Record, owner: Borrowed | Thread) -> set[int]:
@@ -170,7 +162,7 @@ def _retrieve(
         found = yield from core.retrievers.search(
             query, running | ids | {READABLE: readable}, now, cut
         )
-        hits = _recallable(core, readable.scope, _in_turns(found))
+        hits = _recallable(core, readable.scope, in_turns(found))
         core.recalled.put(key, recalled := Recalled(hits))
     return recalled.hits
 

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langmem_rolling.messages.providers import blocks
 from langmem_rolling.messages.providers.calls import content_of
 from langmem_rolling.messages.providers.limits import MOST_BYTES
-from langmem_rolling.messages.providers.media import inline_bytes
+from langmem_rolling.messages.providers.media import file_text, inline_bytes
 from langmem_rolling.window.cut import cut, left_out
 from langmem_rolling.window.draft import Frame
 from langmem_rolling.window.steps import Slot, Step, altered, is_pinned_step, is_user_step, size_of
@@ -64,7 +64,9 @@ def without_oldest(steps: list[Step], room: int, frame: Frame) -> list[Step]:
     for step, at in holders:
         slot, is_newest = step[at], step[at] is newest
         is_heavy = size > 0 and not (is_newest and is_spared)
-        if is_heavy or (tokens > 0 and not (is_newest or is_pinned_step(step))):
+        # A file of text is cut later, as any text is.
+        is_text = all(file_text(block) is not None for block in attachments_of(slot.message))
+        if is_heavy or (tokens > 0 and not (is_newest or is_text or is_pinned_step(step))):
             step[at] = _lightened(slot, size if is_newest else math.inf, frame)
             tokens -= slot.size - step[at].size
             size -= bytes_of([slot]) - bytes_of([step[at]])

@@ -94,11 +94,13 @@ def kept_results(
 
 
 def _is_chosen(call: dict[str, Any], choosers: Sequence[Callable[[Any], object]]) -> bool:
-    try:
-        return isinstance(call["args"], dict) and any(choose(call) for choose in choosers)
-    except Exception as error:
-        logger.warning("A function in keep_tools raised %s for %s.", type(error), call["name"])
-        return False
+    for choose in choosers if isinstance(call["args"], dict) else ():
+        try:
+            if choose(call):
+                return True
+        except Exception as error:
+            logger.warning("A function in keep_tools raised %s for %s.", type(error), call["name"])
+    return False
 
 
 def _shortened_reply(reply: BaseMessage, note: str) -> BaseMessage:

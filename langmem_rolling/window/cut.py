@@ -14,6 +14,7 @@ from langmem_rolling.messages.providers import blocks, media
 from langmem_rolling.messages.providers.calls import content_of
 from langmem_rolling.messages.providers.opaque import without_base64
 from langmem_rolling.messages.text import block_text, content_text, to_json, tool_calls_of
+from langmem_rolling.recall.ranking import in_turns
 from langmem_rolling.recall.terms import fold, terms
 from langmem_rolling.window.steps import Slot, altered, with_calls
 from langmem_rolling.window.tokens import Counter
@@ -31,17 +32,21 @@ _PASSAGE = re.compile(
     r".{100,500}?(?:\n\n|\Z)|.{200,500}(?:\n|[.!?] |[。！？])|.{1,500}", re.DOTALL
 )
 _QUESTION, _MOST_TERMS = 600, 200
+_OUTER_PARAGRAPHS = 3
+_ASKING = re.compile(r"[^\n]{1,200}(?:？|\?(?![a-z0-9]))")
 _COMMON = 8
 """A term that is in more than one passage of so many tells none from the others."""
 
 
-def cut(slot: Slot, tokens: int, counter: Counter, addressable: bool, question: str = "") -> Slot:
+def cut(
+    slot: Slot, tokens: int, counter: Counter, addressable: bool, asked: Sequence[str] = ()
+) -> Slot:
     """Return the slot within `tokens`, or else as small as it can be made."""
     if slot.size <= tokens:
         return slot
     where = slot.pointer(addressable)
     message = altered(slot.message, content=content_of(slot.message))
-    find = cache(partial(_passages, question=question))
+    find = cache(partial(_passages, asked=asked))
     for kept in _blocks_to_keep(message, tokens, counter):
         # Tokens don't add up exactly across a cut, so aim, measure, and aim lower.
         allowance = tokens
@@ -96,37 +101,60 @@ def cut_text(
     return parts[0] + note + _GAP.join(parts[1:]) if missing > len(note) else text
 
 
-def question_in(request: BaseMessage) -> str:
-    """Return a request without the documents in it. People ask before or after what they paste."""
-    short, ends = [], []
+def questions_in(request: BaseMessage) -> list[str]:
+    """Return the parts of a request that may say what it wants, the likeliest first.
+
+    People ask before or after what they paste, though a greeting or a template may lie beyond.
+    """
+    short, asking, outer = [], list[str](), list[str]()
     for text in map(block_text, blocks.blocks_of(request.content)):
         if len(text) <= 2 * _QUESTION:
             short.append(text)
-        else:
-            head, tail = text[:_QUESTION].strip(), text[-_QUESTION:].strip()
-            ends += [tail.rpartition("\n\n")[2], head.partition("\n\n")[0]]
-    return "\n".join([*short, *ends])
+            continue
+        head, tail = text[:_QUESTION].strip(), text[-_QUESTION:].strip()
+        asking += _ASKING.findall(f"{tail}\n{head}")
+        ends = _paragraphs(tail)[::-1], _paragraphs(head)
+        outer += in_turns([paragraphs[:_OUTER_PARAGRAPHS] for paragraphs in ends])
+    parts = ["\n".join(short), "\n".join(asking), *outer]
+    return list(filter(None, parts))[: 2 + 2 * _OUTER_PARAGRAPHS]
 
 
-def _passages(text: str, question: str) -> list[Span]:
-    """Return the spans of the passages that share rare terms with a question, best first."""
-    # A stem is the start of its words, but for the last letter of one such as "penalti".
-    wanted = {term.removesuffix("i") or term: None for term in terms(question)}
-    if not (needles := list(wanted)[:_MOST_TERMS]):
-        return []
-    spans = [found.span() for found in _PASSAGE.finditer(text)]
+def _paragraphs(text: str) -> list[str]:
+    return list(filter(str.strip, text.split("\n\n" if "\n\n" in text else "\n")))
+
+
+def _passages(text: str, asked: Sequence[str]) -> list[Span]:
+    """Return the spans of the passages that match: each question's best, then each one's second."""
+    spans = [found.span() for found in _PASSAGE.finditer(text)] if asked else []
     folded = [fold(text[start:stop]) for start, stop in spans]
+    rankings = []
+    for question in asked:
+        # A request's own ends stay anyway, and would be its best matches.
+        is_own = (
+            question[:_LEAST_FOR_PASSAGES].partition("\n")[0]
+            in text[:_QUESTION] + text[-_QUESTION:]
+        )
+        margin = _QUESTION if is_own else 0
+        ranked = (spans[at] for at in _matches(folded, question))
+        rankings.append([(a, b) for a, b in ranked if b > margin and a < len(text) - margin])
+    return list(dict.fromkeys(in_turns(rankings)))
+
+
+def _matches(passages: Sequence[str], question: str) -> list[int]:
+    """Return the indexes of the passages that share rare terms with a question, best first."""
+    # A stem is the start of its words, but for the last letter of one such as "penalti".
+    needles = list({term.removesuffix("i") or term: None for term in terms(question)})[:_MOST_TERMS]
     scores: dict[int, int] = defaultdict(int)
     for needle in needles:
-        holders = [at for at, passage in enumerate(folded) if needle in passage]
-        if len(holders) <= max(2, len(spans) // _COMMON):
+        holders = [at for at, passage in enumerate(passages) if needle in passage]
+        if len(holders) <= max(2, len(passages) // _COMMON):
             for at in holders:
-                scores[at] += math.ceil(100 * math.log(len(spans) / len(holders)))
+                scores[at] += math.ceil(100 * math.log(len(passages) / len(holders)))
     # The answer often follows the passage that names its subject, such as a heading.
     for at, score in list(scores.items()):
-        if at + 1 < len(spans):
+        if at + 1 < len(passages):
             scores[at + 1] = max(scores[at + 1], score // 2)
-    return [spans[at] for at in sorted(scores, key=lambda at: -scores[at])]
+    return sorted(scores, key=lambda at: -scores[at])
 
 
 def _blocks_to_keep(message: BaseMessage, tokens: int, counter: Counter) -> list[list[Any]]:

@@ -23,7 +23,7 @@ from langmem_rolling.storage.threads import Thread
 from langmem_rolling.storage.working_notes import WorkingNotes
 from langmem_rolling.window.changes import NO_CHANGES, Changes
 from langmem_rolling.window.clearing import clear_before, holds_any, kept_results
-from langmem_rolling.window.cut import question_in
+from langmem_rolling.window.cut import questions_in
 from langmem_rolling.window.days import with_days
 from langmem_rolling.window.notes import Notes, without_quotes
 from langmem_rolling.window.provider_summaries import compactions_in, placed
@@ -285,8 +285,9 @@ class Draft:
         frame, records = self.frame, self._records
         if not any(map(compactions_in, self.with_blocks)):
             return [], records
-        most = 0 if self.has_lost_text else frame.limit // 4
-        return placed(records, frame.reader, frame.counter, most)
+        # What is withheld stays in its thread, so even a later block of that thread may repeat it.
+        most = 0 if (thread := self.contents.thread).epoch else frame.limit // 4
+        return placed(records, frame.reader, frame.counter, most, thread.scope_epoch)
 
     @property
     def lead(self) -> list[BaseMessage]:
@@ -349,10 +350,10 @@ class Draft:
         return kept_results(self.whole_steps, self.frame.settings.keep_tools, self.free_room // 3)
 
     @cached_property
-    def question(self) -> str:
+    def questions(self) -> list[str]:
         """What the user asks, by which a big message is cut."""
         request = request_in(self.whole_steps)
-        return question_in(request[0].record.message) if request and request[0].record else ""
+        return questions_in(request[0].record.message) if request and request[0].record else []
 
     def must_stay(self, step: Step) -> bool:
         """Tell whether a step is pinned, or is held by `keep_tools`."""

@@ -14,6 +14,7 @@ from langmem_rolling.messages.providers.caching import followed_by, style_of, wi
 from langmem_rolling.messages.text import tool_calls_of
 from langmem_rolling.types import Context, Hit
 from langmem_rolling.window import attachments
+from langmem_rolling.window.clearing import holds_any
 from langmem_rolling.window.cut import cut
 from langmem_rolling.window.days import led_by
 from langmem_rolling.window.draft import Draft
@@ -213,7 +214,7 @@ class _Squeeze:
 
     def _cut(self, slot: Slot, tokens: int) -> Slot:
         result = cut(
-            slot, tokens, self._counter, self._draft.frame.addressable, self._draft.question
+            slot, tokens, self._counter, self._draft.frame.addressable, self._draft.questions
         )
         return result if result.size <= tokens or not tokens else self._cut(slot, 0)
 
@@ -222,7 +223,9 @@ class _Squeeze:
         is_spared = is_spared and size_of([step]) <= self._budget.room // 2
         if is_spared or (self._spare_request and step is self._request):
             return [slot.size for slot in step]
-        return [self._least(slot) for slot in step]
+        kept = [slot for slot in step if holds_any([slot], self._draft.kept_results.values())]
+        kept = kept if self._spare_pins and size_of([kept]) <= self._budget.room // 2 else []
+        return [slot.size if any(slot is k for k in kept) else self._least(slot) for slot in step]
 
     def _least(self, slot: Slot) -> int:
         if slot.size <= self._floor or not slot.whole:

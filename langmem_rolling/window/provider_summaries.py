@@ -12,6 +12,9 @@ from langmem_rolling.messages.text import role_of, tool_calls_of
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.tokens import Counter
 
+WRITTEN_IN_EPOCH = "langmem_rolling_written_in_epoch"
+"""In a reply's metadata: its scope's epoch, which each erasure moves on, when it was written."""
+
 
 def compactions_in(message: BaseMessage) -> list[Any]:
     content = message.content if type(message.content) is list else ()
@@ -26,19 +29,20 @@ def without_compactions(message: BaseMessage) -> BaseMessage:
 
 
 def placed(
-    records: Sequence[Record], reader: object, counter: Counter, most_tokens: int
+    records: Sequence[Record], reader: object, counter: Counter, most_tokens: int, epoch: int
 ) -> tuple[list[BaseMessage], list[Record]]:
     """Return Claude's newest block as the message to send first, and what is to follow it.
 
-    A block that is larger than `most_tokens`, or is another provider's, is left out. The archive
-    has what it summarises.
+    A block is left out if it is larger than `most_tokens`, another provider's, or from before
+    `epoch`. The archive has what it summarises.
     """
     is_for_claude = "claude" in name_of(unwrapped(reader))
     lead, shown = list[BaseMessage](), list[Record]()
     for at, record in enumerate(records):
         for block in map(blocks.unwrapped, compactions_in(record.message)[-1:]):
             alone = as_ours(AIMessage([dict(block)], id=None))
-            fits = counter.message(alone) <= most_tokens
+            is_current = record.message.response_metadata.get(WRITTEN_IN_EPOCH, 0) == epoch
+            fits = is_current and counter.message(alone) <= most_tokens
             if "id" in block and fits and not is_for_claude:
                 break  # It is one of OpenAI's items, which may stand anywhere.
             record = record._replace(message=without_compactions(record.message))

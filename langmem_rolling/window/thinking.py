@@ -23,6 +23,7 @@ from langmem_rolling.messages.providers.thinking import (
 from langmem_rolling.messages.text import listed_calls, to_json
 from langmem_rolling.storage.messages import Record
 from langmem_rolling.window.fit import Window
+from langmem_rolling.window.provider_summaries import WRITTEN_IN_EPOCH, compactions_in
 from langmem_rolling.window.steps import Slot
 
 _WRITTEN_AFTER = "langmem_rolling_written_after"
@@ -78,6 +79,8 @@ def stamp(reply: BaseMessage, window: Window) -> None:
     """Write in a reply what it was written after, so that any process can tell."""
     if thinking_of(reply):
         reply.response_metadata[_WRITTEN_AFTER] = _fingerprint(window)
+    if compactions_in(reply):
+        reply.response_metadata[WRITTEN_IN_EPOCH] = window.draft.contents.thread.scope_epoch
 
 
 def without_stale_thinking(

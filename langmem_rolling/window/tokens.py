@@ -15,7 +15,7 @@ from langmem_rolling._internal.cache import Cache
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.messages.providers import blocks, media
 from langmem_rolling.messages.providers.calls import answered_id, content_of
-from langmem_rolling.messages.providers.limits import unwrapped
+from langmem_rolling.messages.providers.limits import may_defer_tools, unwrapped
 from langmem_rolling.messages.providers.opaque import readable
 from langmem_rolling.messages.text import encodable, is_bare, to_json, tool_calls_of
 from langmem_rolling.window import vocabulary
@@ -46,8 +46,9 @@ class Counter:
         count: Callable[[str], int],
         images: media.ImagePrices = _ANY_MODELS_PRICES,
         for_model: Callable[[object], "Counter"] | None = None,
+        defers_tools: bool = True,
     ) -> None:
-        self._count, self._images = count, images
+        self._count, self._images, self._defers = count, images, defers_tools
         self.for_model = for_model or (lambda _: self)
         """Gives the counter for a chat model's windows. A tokenizer that the user chose stays."""
         # Keyed by length and hash, so that no erased text lives on in here. It is read for every
@@ -97,7 +98,9 @@ class Counter:
     def schemas(self, schemas: Sequence[Any]) -> int:
         """Count tools and response formats, in any form that a chat model can be bound to."""
         sizes = (
-            self.text(name) if (name := _deferred_name(schema)) else self._schema(schema)
+            self.text(name)
+            if self._defers and (name := _deferred_name(schema))
+            else self._schema(schema)
             for schema in schemas
         )
         return _TOOLS_PREAMBLE + sum(sizes) if schemas else 0
@@ -203,12 +206,12 @@ def make_counter(tokenizer: str | Callable[[str], int] | None, model: object = N
         )
 
     @cache
-    def counter(encoding: str | None, images: media.ImagePrices) -> Counter:
-        return Counter(chosen or _lazy_count(encoding), images, for_model)
+    def counter(encoding: str | None, images: media.ImagePrices, defers_tools: bool) -> Counter:
+        return Counter(chosen or _lazy_count(encoding), images, for_model, defers_tools)
 
     def for_model(model: object) -> Counter:
         encoding = None if chosen else vocabulary.name_for(model)
-        return counter(encoding, media.image_prices(unwrapped(model)))
+        return counter(encoding, media.image_prices(unwrapped(model)), may_defer_tools(model))
 
     return for_model(model)
 

@@ -122,8 +122,7 @@ def test_a_fallback_is_not_sent_another_providers_marks(opening, memory, way):
         agent = create_agent(chat, middleware=both[:: 1 if way == "before" else -1])
         agent.invoke({"messages": "Hi"}, CONFIG)
     # One mark is on the diary, and one on the request.
-    expected = [] if way == "with_fallbacks" else [{"type": "ephemeral"}] * 2
-    assert marks_in(second.requests[0].body) == expected
+    assert marks_in(second.requests[0].body) == [{"type": "ephemeral"}] * 2
 
 
 def test_a_server_that_refuses_marks_is_asked_again_without_them(opening, memory):

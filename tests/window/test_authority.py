@@ -19,6 +19,7 @@ from tests.support.loops import loop, reads, step, working_notes
 from tests.support.memories import summariser
 from tests.support.models import ScriptedModel, text_of
 from tests.support.providers import ClaudeServer, CompletionsServer, ResponsesServer
+from tests.support.providers.server import Say
 
 CONFIG = {"configurable": {"thread_id": "t", "user_id": "ming"}}
 WHERE = CONFIG["configurable"]
@@ -171,6 +172,20 @@ def test_claudes_compaction_block_comes_first_and_the_pins_after_it(memory):
         memory.wrap(server.chat(), system="Be kind.").invoke("Thanks.", CONFIG)
     said = ["The PIN is zebra.", "Never book Ryanair.", "Book a flight.", "Booked.", "Thanks."]
     assert server.requests[0].texts == said
+
+
+def test_a_compaction_block_is_sent_until_the_next_erasure(memory):
+    for thread in ("old", "older"):
+        memory.add("Hello", thread_id=thread, user_id=WHERE["user_id"])
+    memory.forget(thread_id="older")
+    with ClaudeServer() as server:
+        server.reply = lambda _: Say("Booked.", own=[BLOCK] * (not server.requests))
+        model = memory.wrap(server.chat())
+        for said in ("Book a flight.", "Thanks."):
+            model.invoke(said, CONFIG)
+        memory.forget(thread_id="old")
+        model.invoke("Bye.", CONFIG)
+    assert ["zebra" in request.text for request in server.requests] == [False, True, False]
 
 
 def test_another_provider_is_sent_the_messages_in_the_blocks_place(memory):

@@ -5,10 +5,12 @@ import threading
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import ConfigurableField
 from langchain_core.tools import StructuredTool
 
-from langmem_rolling import InvalidInputError, pin
+from langmem_rolling import InvalidInputError, WindowTooSmallError, pin
 from tests.support.memories import summariser, summary_calls
 from tests.support.models import ScriptedModel, calling, text_of, tokens_of
 from tests.support.providers import OllamaServer
@@ -88,6 +90,35 @@ def test_a_small_fallback_leaves_the_thread_as_it_was(open_memory, order):
     assert summary_calls(writer) == []
 
 
+def ask(memory, way, model, said):
+    if way == "wrap":
+        return memory.wrap(model).invoke(said, CONFIG)
+    if way == "stream":
+        return list(memory.wrap(model).stream(said, CONFIG))[-1]
+    agent = create_agent(model, middleware=[memory.middleware()])
+    return agent.invoke({"messages": said}, CONFIG)["messages"][-1]
+
+
+def down(_):
+    raise ConnectionError("503")
+
+
+@pytest.mark.parametrize("way", ["middleware", "wrap", "stream"])
+def test_each_of_a_models_own_fallbacks_gets_a_window_that_it_reads(open_memory, way):
+    large, small = sized(50_000, reply=down), sized(1_500)
+    memory = open_memory(max_tokens=50_000)
+    ask(memory, way, large.with_fallbacks([small]), [*talk(40), "Next?"])
+    assert large.calls[0][:80] == talk(40)
+    assert "a39x" in text_of(small.calls[0])
+    assert len(memory.history("t")) == 82
+
+
+def test_when_every_fallback_fails_the_first_error_is_raised(memory):
+    model = ScriptedModel(reply=down).with_fallbacks([ScriptedModel(reply=lambda _: 1 / 0)])
+    with pytest.raises(ConnectionError):
+        memory.wrap(model).invoke("Hello", CONFIG)
+
+
 def test_a_small_model_that_takes_over_gets_summaries_of_its_own(open_memory):
     writer = summariser()
     memory = open_memory(writer, max_tokens=50_000)
@@ -124,8 +155,36 @@ def test_ollama_is_sent_what_its_default_context_holds(open_memory):
     assert server.requests[-1].text.endswith("Next?")
 
 
-def test_a_deferred_tool_counts_once_the_search_has_found_it(open_memory):
-    tools = [
+CONFIGURABLE = {
+    "fields": lambda server: server.chat(num_ctx=None).configurable_fields(
+        temperature=ConfigurableField("temperature")
+    ),
+    "by name": lambda server: init_chat_model(
+        "ollama:local", base_url=server.url, configurable_fields=["temperature"]
+    ),
+    "with options": lambda server: CONFIGURABLE["by name"](server).bind(stop=["END"]),
+}
+
+
+@pytest.mark.parametrize("way", ["middleware", "wrap"])
+@pytest.mark.parametrize("kind", CONFIGURABLE)
+def test_a_configurable_model_has_the_limit_of_the_one_it_stands_for(open_memory, kind, way):
+    with OllamaServer() as server:
+        ask(open_memory(max_tokens=16_000), way, CONFIGURABLE[kind](server), [*talk(60), "Next?"])
+    assert server.refused == []
+    assert server.requests[-1].text.endswith("Next?")
+
+
+def test_a_calls_own_options_may_lower_ollamas_context(open_memory):
+    with OllamaServer() as server:
+        model = open_memory(max_tokens=16_000).wrap(server.chat(num_ctx=16_000))
+        model.invoke([*talk(60), "Next?"], CONFIG, options={"num_ctx": 2_048})
+    assert server.refused == []
+    assert server.requests[-1].text.endswith("Next?")
+
+
+def deferred_tools():
+    return [
         StructuredTool.from_function(
             lambda query: "",
             name=f"tool_{n}",
@@ -134,6 +193,23 @@ def test_a_deferred_tool_counts_once_the_search_has_found_it(open_memory):
         )
         for n in range(50)
     ]
+
+
+@pytest.mark.parametrize("place", ["model", "fallback"])
+def test_deferred_tools_count_in_full_for_a_model_that_cannot_search(open_memory, place):
+    memory = open_memory(max_tokens=16_000)
+    with OllamaServer() as server, pytest.raises(WindowTooSmallError):
+        small = server.chat(num_ctx=4_096)
+        model = small if place == "model" else ScriptedModel(reply=down)
+        middleware = [memory.middleware(), *[ModelFallbackMiddleware(small)] * (model is not small)]
+        create_agent(model, deferred_tools(), middleware=middleware).invoke(
+            {"messages": "Hi"}, CONFIG
+        )
+    assert server.requests == []
+
+
+def test_a_deferred_tool_counts_once_the_search_has_found_it(open_memory):
+    tools = deferred_tools()
     found = [{"type": "tool_reference", "tool_name": "tool_7"}]
     memory, search = open_memory(), calling("tool_search", "c")
     before = memory.prepare("Hi", thread_id="t", tools=tools).tokens

@@ -102,6 +102,10 @@ def document_text(block: Mapping[str, Any]) -> str | None:
     source = block.get("source")
     if isinstance(source, Mapping) and source.get("type") == "text":
         return str(source.get("data", ""))
+    if isinstance(source, Mapping) and source.get("type") == "content":
+        parts = blocks_of(source.get("content") or "")
+        if all(kind_of(part) == "text" and isinstance(part, Mapping) for part in parts):
+            return "\n\n".join(str(part.get("text", "")) for part in parts)
     text = block.get("text")
     return text if isinstance(text, str) else None
 

@@ -20,6 +20,7 @@ MOST_BYTES = 20_000_000
 """Past this, older attachments go. Anthropic refuses a request of 32 MB, and others of 20 MB."""
 
 _OLLAMA_DEFAULT = 4_096
+_DEFERRING_CLIENTS = ("langchain_anthropic", "langchain_openai", "langchain_core")
 _OWN_BLOCKS = {"text", "refusal", *blocks.REASONING, *blocks.CALLS}
 _MOST_RATIO = 2.0
 # A correction may stem from one odd message, so it wears off unless it is seen again.
@@ -119,6 +120,14 @@ def name_of(model: object) -> str:
     fields = getattr(model, "__dict__", {})
     keys = ("base_model_id", "model_name", "model_id", "model", "deployment_name")
     return next((name for key in keys if isinstance(name := fields.get(key), str) and name), "")
+
+
+def may_defer_tools(model: object) -> bool:
+    """Only Claude and OpenAI's models search for tools. Other clients send every schema."""
+    inner = unwrapped(model)
+    package = type(inner).__module__.partition(".")[0]
+    is_other = package.startswith("langchain_") and package not in _DEFERRING_CLIENTS
+    return not is_other or "claude" in name_of(inner)
 
 
 def bound_options(model: object) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Nothing is fetched.
 """
 
 import base64
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -85,7 +86,8 @@ def file_text(block: Mapping[str, Any]) -> str | None:
     fields = _flattened(block)
     mime, data = _payload(fields)
     is_text = _TEXT_TYPE.search(mime) or fields.get("format") in _TEXT_FORMATS
-    return _decode(data).decode(errors="replace") if is_text and data else None
+    raw = _decode(data) if is_text else b""
+    return raw.decode(json.detect_encoding(raw), errors="replace") if raw else None
 
 
 def inline_bytes(block: Mapping[str, Any]) -> int:

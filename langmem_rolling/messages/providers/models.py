@@ -10,7 +10,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.runnables.configurable import DynamicRunnable
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 
 from langmem_rolling._internal import telemetry
@@ -41,6 +43,20 @@ def resolve_model(model: object, option: str = "model") -> Model | None:
         return init_chat_model(model)
     except Exception as error:
         raise InvalidInputError(f"Can't set up the {option} {model!r}: {error}") from error
+
+
+def as_configured(model: Any, config: RunnableConfig) -> Any:
+    """Return the model that a configurable one stands for in a run."""
+    if isinstance(model, DynamicRunnable):
+        chosen, _ = model.prepare(config)
+        return chosen.with_config(model.config) if model.config else chosen
+    if type(model).__name__ == "_ConfigurableModel":
+        # It is what `init_chat_model` returns, and has no public way to say.
+        return model._model(config)
+    if isinstance(model, RunnableBindingBase):
+        inner = as_configured(model.bound, merge_configs(model.config, config))
+        return model if inner is model.bound else model.model_copy(update={"bound": inner})
+    return model
 
 
 def ask(
