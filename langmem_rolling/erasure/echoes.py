@@ -36,6 +36,8 @@ class Trace(NamedTuple):
     """Whether it is the user's word, of which less gives away more."""
     is_forgotten: bool = False
     """Whether it is a fact that the user took back, so that their own mentions of it count too."""
+    lacks: int = 0
+    """How many more words that fact has, if these are only those of a mention."""
 
     @property
     def words(self) -> Words:
@@ -44,7 +46,7 @@ class Trace(NamedTuple):
     def joined(self, other: "Trace") -> "Trace":
         clauses = tuple(dict.fromkeys(self.clauses + other.clauses))
         flags = self.is_told or other.is_told, self.is_forgotten or other.is_forgotten
-        return Trace(clauses, self.marks | other.marks, *flags)
+        return Trace(clauses, self.marks | other.marks, *flags, min(self.lacks, other.lacks))
 
     def within(self, words: Set[str]) -> "Trace":
         clauses = filter(None, (clause & words for clause in self.clauses))
@@ -120,13 +122,9 @@ def says_again(text: str, trace: Trace) -> bool:
 
 def _is_telling(word: str, others: Set[str]) -> bool:
     if is_unspaced(word):
-        return len(others) <= 3 or is_whole_word(word)
+        # A pair with a character such as "of" in it says no more than its other one.
+        return len(others) <= 3 or STOP_CHARACTERS.isdisjoint(word)
     return len(word) >= _TELLING_LETTERS or word.isdigit() or len(others) == 1
-
-
-def is_whole_word(term: str) -> bool:
-    """A pair of characters that has a word such as "of" in it says no more than the other one."""
-    return STOP_CHARACTERS.isdisjoint(term)
 
 
 def _plain(text: str) -> str:

@@ -14,7 +14,7 @@ from langmem_rolling.erasure.echoes import Trace, Usual, Words, says_again, trac
 from langmem_rolling.facts import ledger
 from langmem_rolling.messages.text import full_text, role_of
 from langmem_rolling.recall import index
-from langmem_rolling.recall.related import said_with_all
+from langmem_rolling.recall.related import said_with
 from langmem_rolling.storage import (
     facts,
     lineage,
@@ -128,9 +128,8 @@ class Walk:
         """Return a fact's sources, and the other messages in which the user said it."""
         session = self._session
         sources = [message for _, message, _ in facts.sources(session, scope, "fact", [fact.id])]
-        others = _records(
-            session, scope, said_with_all(session, scope, Words().union(*trace.clauses))
-        )
+        words = Words().union(*trace.clauses)
+        others = _records(session, scope, said_with(session, scope, words, len(words)))
         return messages.records(session, scope, sources) + [
             x for x in others if says_again(full_text(x.message), trace)
         ]
@@ -155,6 +154,20 @@ class Walk:
         lineage.withhold(session, thread.scope, [link.id for link in links])
         self.drop_facts_of(thread, [], "edited")
         self.threads[thread.id] = changed(session, thread)
+
+    def take_back(self, record: Record, about: Words = frozenset()) -> None:
+        """Withhold what a user said. Of a message on several things, only `about` may not recur."""
+        thread = threads.get(self._session, record.thread)
+        links = messages.links_by(self._session, thread, "id", [record.id])
+        whole = trace_of(full_text(record.message), is_told=True)
+        clauses = [clause for clause in whole.clauses if clause & about] or whole.clauses
+        trace = whole.within(Words().union(*clauses))
+        trace = trace._replace(
+            clauses=(*trace.clauses, *filter(None, [whole.words & about])), is_forgotten=True
+        )
+        self.from_messages(thread, links, in_thread=True, narrow=lambda _: trace)
+        self.withhold(thread, links)
+        note_reason(self._session, thread.scope, record.id, trace)
 
     def finish(self, remove_quotes: Callable[[Thread, list[Link]], None] | None = None) -> None:
         """Walk to the end. Our tools' results are withheld, unless `remove_quotes` takes them."""
@@ -209,9 +222,9 @@ class Walk:
         self._gone_words[thread.id].update(*(trace.words for trace in found.values()))
         if fresh := found.keys() - hidden:
             self.withhold(thread, messages.links_by(session, thread, "id", fresh))
-        earlier = lineage.reasons(session, thread.scope, found)
+        earlier = reasons(session, thread.scope, found)
         for row in fresh | earlier.keys():
-            both = found[row].joined(_noted(*earlier[row])) if row in earlier else found[row]
+            both = found[row].joined(earlier[row]) if row in earlier else found[row]
             note_reason(session, thread.scope, row, both)
         # An agent may have kept it as a fact of its own.
         later = ledger.taken_from(session, thread.scope, [key for key in ids if key >= since])
@@ -257,8 +270,8 @@ def withhold_repeats(session: Session, thread: Thread, added: Sequence[Record]) 
     start = covered(summaries.shown(session, thread))
     in_sight = sorted(x.id for x in links if x.active == CURRENT and x.position >= start)
     records = messages.records(session, thread.scope, [*in_sight[-_WITHHELD_IN_SIGHT:], *copies])
-    reasons = lineage.reasons(session, thread.scope, [record.id for record in records])
-    traces = [_noted(*reasons[r.id]) if r.id in reasons else _trace(r) for r in records]
+    noted = reasons(session, thread.scope, [record.id for record in records])
+    traces = [noted.get(record.id) or _trace(record) for record in records]
     if traces and any(thread.chain or role_of(record.message) != "user" for record in added):
         walk.find_echoes(thread, added[0].id, traces)
     walk.finish()
@@ -282,12 +295,16 @@ def changed(session: Session, thread: Thread) -> Thread:
 def note_reason(session: Session, scope: int, row: int, trace: Trace) -> None:
     """Keep which of a withheld message's words a later one may not repeat."""
     clauses = [sorted(clause) for clause in trace.clauses]
-    reason = [clauses, sorted(trace.marks), trace.is_told, trace.is_forgotten]
+    reason = [clauses, sorted(trace.marks), trace.is_told, trace.is_forgotten, trace.lacks]
     lineage.set_reason(session, scope, row, reason)
 
 
-def _noted(clauses: list[list[str]], marks: list[str], *flags: bool) -> Trace:
-    return Trace(tuple(map(frozenset, clauses)), frozenset(marks), *flags)
+def reasons(session: Session, scope: int, rows: Iterable[int]) -> dict[int, Trace]:
+    """Return what `note_reason` has kept for these messages."""
+    return {
+        row: Trace(tuple(map(frozenset, clauses)), frozenset(marks), *flags)
+        for row, (clauses, marks, *flags) in lineage.reasons(session, scope, rows).items()
+    }
 
 
 def _records(session: Session, scope: int, ids: Sequence[int]) -> Iterator[Record]:

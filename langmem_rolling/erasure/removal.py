@@ -6,14 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from langmem_rolling._internal.hooks import Hooks
-from langmem_rolling.erasure.echoes import Words, is_whole_word, trace_of, words_of
-from langmem_rolling.erasure.lineage import Walk, changed, note_reason
+from langmem_rolling.erasure.echoes import words_of
+from langmem_rolling.erasure.lineage import Walk, changed
 from langmem_rolling.erasure.marks import CALL, quoted_by
+from langmem_rolling.erasure.mentions import note_unread_mentions
 from langmem_rolling.facts import ledger, standing
-from langmem_rolling.facts.profile import value_in
-from langmem_rolling.messages.text import full_text
-from langmem_rolling.recall.related import said_with_all
-from langmem_rolling.recall.terms import is_unspaced
 from langmem_rolling.storage import (
     facts,
     items,
@@ -25,14 +22,11 @@ from langmem_rolling.storage import (
     uploads,
 )
 from langmem_rolling.storage.columns import place_of
-from langmem_rolling.storage.facts import FactRow
-from langmem_rolling.storage.messages import CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link, Record
+from langmem_rolling.storage.messages import CURRENT, ERASED_ALONE, ERASED_WITH_THREAD, Link
 from langmem_rolling.storage.protocol import Session
 from langmem_rolling.storage.threads import Thread
 from langmem_rolling.summaries import tiling
 from langmem_rolling.types import Erased
-
-_FEW_MENTIONS = 5
 
 
 def total(*counts: Erased) -> Erased:
@@ -119,44 +113,13 @@ class Removal:
         rows = ledger.with_history(session, scope, ids)
         rows = [fact for fact in rows if not (has_faded and (fact.stated or fact.pinned))]
         sources = ledger.origins(session, scope, ids)
-        for fact in () if has_faded else rows:
-            sources |= self._unread_mentions(fact)
         self._walk.drop_facts(scope, rows, is_forgotten=not has_faded)
         facts.mark(session, scope, sources, facts.READ)
         forgotten = words_of("\n".join(fact.text for fact in rows))
         for record in () if has_faded else messages.records(session, scope, {*sources, *mentions}):
-            self._withhold(record, forgotten)
-
-    def _unread_mentions(self, fact: FactRow) -> set[int]:
-        """Keep unread messages from giving a fact again. Return those that would be its sources."""
-        session, scope = self._session, self._scope
-
-        def unread_with(words: Collection[str]) -> set[int]:
-            # Of a Chinese phrase's pairs, the first may reach into a verb that a mention lacks.
-            ids = said_with_all(session, scope, words, but=sum(map(is_unspaced, words)) > 2)
-            states = facts.read_states(session, scope, ids)
-            return {key for key, state in states.items() if state == 1}
-
-        trace = trace_of(value_in(fact), is_told=True)
-        telling = unread_with(list(filter(is_whole_word, Words().union(*trace.clauses))))
-        naming = [unread_with([mark]) for mark in trace.marks]
-        facts.mark(session, scope, telling.union(*naming), facts.READ)
-        # Words that the user says all the time are their subject, more than this one fact.
-        return telling if len(telling) <= _FEW_MENTIONS else set()
-
-    def _withhold(self, record: Record, about: Words = frozenset()) -> None:
-        """Withhold what a user said. Of a message on several things, only `about` may not recur."""
-        thread = threads.get(self._session, record.thread)
-        links = messages.links_by(self._session, thread, "id", [record.id])
-        whole = trace_of(full_text(record.message), is_told=True)
-        clauses = [clause for clause in whole.clauses if clause & about] or whole.clauses
-        trace = whole.within(Words().union(*clauses))
-        trace = trace._replace(
-            clauses=(*trace.clauses, *filter(None, [whole.words & about])), is_forgotten=True
-        )
-        self._walk.from_messages(thread, links, in_thread=True, narrow=lambda _: trace)
-        self._walk.withhold(thread, links)
-        note_reason(self._session, thread.scope, record.id, trace)
+            self._walk.take_back(record, forgotten)
+        for fact in () if has_faded else rows:
+            note_unread_mentions(session, scope, words_of(fact.text))
 
     def along(self, edges: Sequence[lineage.Edge]) -> None:
         """Erase what came by these edges, from sources that stay or have gone already."""
@@ -198,7 +161,7 @@ class Removal:
                     # So does the request to forget it.
                     at = messages.nearest(session, thread, ("user",), link.position, back=True) or 0
                     for request in messages.branch(session, thread, at, at + 1):
-                        self._withhold(request)
+                        self._walk.take_back(request)
         self.of_messages(thread, links, are_quotes=True)
         self.of_messages(thread, calls)
 

@@ -7,6 +7,7 @@ from datetime import date, datetime, time
 
 from langchain_core.messages import BaseMessage
 
+from langmem_rolling.erasure.mentions import withhold_if_forgotten
 from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.facts import diary, ledger, profile, prompt
 from langmem_rolling.facts.support import Said, is_supported, sources_of, words_of
@@ -79,6 +80,11 @@ class Batch:
         states = set(facts.read_states(session, scope, self.ids).values())
         if threads.scope_epoch(session, scope) != self._epoch or states != {1}:
             return None
+        for claim in answer.claims:
+            sources = [one.record for one in sources_of(claim.text, claim.sources, self.said)]
+            if withhold_if_forgotten(session, claim.text, sources):
+                # The diary's entry may repeat it too, so the others are read again without it.
+                return []
         stored: dict[int, FactRow] = {}
         for number, claim in enumerate(answer.claims, 1):
             corrected = [stored[claim.corrects]] if claim.corrects in stored else []

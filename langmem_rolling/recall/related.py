@@ -35,14 +35,19 @@ def with_keys(session: Session, scope: int, keys: set[int], limit: int) -> list[
     return _current(session, scope, scores, limit)
 
 
-def said_with_all(session: Session, scope: int, words: Collection[str], but: int = 0) -> list[int]:
-    """Return the row ids of the user's recallable messages that hold all `but` so many terms."""
+def said_with(
+    session: Session, scope: int, words: Collection[str], least: int, limit: int | None = None
+) -> list[int]:
+    """Return the row ids of the user's recallable messages that hold at `least` so many terms.
+
+    Past the limit, those that hold the fewest are left out, the oldest first.
+    """
     keys = np.unique(np.array(list(map(key_of, words)), np.int64))
     found = postings.find(session, postings.directory(session, scope), keys, _POSTINGS).postings
     places, counts = np.unique(found["place"][found["traits"] & FROM_USER > 0], return_counts=True)
-    return list(
-        map(int, candidates(session, scope, places[counts >= len(keys) - but].tolist()).message)
-    )
+    best = np.argsort(counts, kind="stable")[::-1][:limit]
+    chosen = places[best][counts[best] >= least]
+    return list(map(int, candidates(session, scope, chosen.tolist()).message))
 
 
 def rank_facts(

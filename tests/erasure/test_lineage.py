@@ -392,5 +392,25 @@ def test_a_mention_that_was_not_read_yet_does_not_give_a_forgotten_fact_again(
     memory.add([mention, "I keep bees."], thread_id="b", user_id="ming")
     memory.forget(fact_id=known.id)
     assert [new.text for new in memory.learn("ming")] == ["Keeps bees."]
+    assert found(memory, word) == []
     memory.add(told, thread_id="c", user_id="ming")
     assert [new.text for new in memory.learn("ming")] == [fact]
+
+
+@pytest.mark.parametrize(
+    ("forgotten", "said", "fact"),
+    [
+        ("用户喜欢喝茶。", "我喜欢喝咖啡。", "用户喜欢喝咖啡。"),
+        ("Son is allergic to eggs.", "I am allergic to eggs.", "Is allergic to eggs."),
+        ("Works in IT.", "I work nights.", "Works nights."),
+        ("Quarrelled with son Max.", "My Max is allergic to eggs.", "Max is allergic to eggs."),
+    ],
+)
+def test_an_unread_message_that_shares_words_with_a_forgotten_fact_gives_its_own(
+    open_memory, forgotten, said, fact
+):
+    memory = open_memory(fact_reader({said: ("it", fact)}))
+    memory.add(said, **HERE)
+    memory.forget(fact_id=memory.remember(forgotten, user_id="ming").id)
+    assert [new.text for new in memory.learn("ming")] == [fact]
+    assert found(memory, said) == [said]
