@@ -29,11 +29,14 @@ from langmem_rolling.messages.providers.caching import without_our_marks
 from langmem_rolling.messages.providers.limits import (
     input_limit,
     may_defer_tools,
+    readers_of,
     refuse_server_state,
 )
+from langmem_rolling.messages.providers.models import as_configured
 from langmem_rolling.storage import threads
 from langmem_rolling.thread.conversation import Kind
 from langmem_rolling.thread.open_thread import end_of_agent, model_call
+from langmem_rolling.thread.turn import limit_for
 from langmem_rolling.window.fit import Window
 from langmem_rolling.window.tokens import REPLY_PRIMING
 
@@ -58,13 +61,18 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         self, request: ModelRequest[Any], handler: Handler
     ) -> Flow[ModelResponse[Any]]:
         def attempt(model: Any) -> Flow[ModelResponse[Any]]:
-            return self._ask(
-                request if model is request.model else request.override(model=model), handler
-            )
+            return self._ask(request.override(model=model), handler, model)
 
-        return with_each_model(request.model, _running_config(), attempt)
+        # Later middleware is left the caller's own model, unless a fallback reads less.
+        reader = as_configured(request.model, config := _running_config())
+        limit, *others = (limit_for(self._core, one) for one in readers_of(reader))
+        if min(others, default=limit) < limit:
+            return with_each_model(reader, config, attempt)
+        return self._ask(request, handler, reader)
 
-    def _ask(self, request: ModelRequest[Any], handler: Handler) -> Flow[ModelResponse[Any]]:
+    def _ask(
+        self, request: ModelRequest[Any], handler: Handler, reader: object
+    ) -> Flow[ModelResponse[Any]]:
         config, system = _running_config(), list(filter(None, [request.system_message]))
         asked = model_call(
             self._core,
@@ -80,10 +88,10 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         def sending(window: Window) -> Call[ModelResponse[Any]]:
             # The agent puts its system message in front by itself.
             messages: list[Any] = window.messages[len(system) :]
-            go = partial(handler, _watched(request.override(messages=messages), window))
+            go = partial(handler, _watched(request.override(messages=messages), window, reader))
             return Call(go, go)
 
-        turn = replace(asked.for_model(request.model, request.model_settings), flush=False)
+        turn = replace(asked.for_model(reader, request.model_settings), flush=False)
         accepted = yield from send(self._core, self._graph, turn, sending)
         accepted.learn_from(next(iter(accepted.response.result), None))
         yield from asked.keep(accepted.response.result)
@@ -142,14 +150,14 @@ def _schemas(request: ModelRequest[Any]) -> list[Any]:
     return [*request.tools, *(get_args(schema) or [schema])]
 
 
-def _watched(request: ModelRequest[Any], window: Window) -> ModelRequest[Any]:
+def _watched(request: ModelRequest[Any], window: Window, reader: object) -> ModelRequest[Any]:
     """Return the request with its cache marks, and such that we see what is made from it.
 
     A deep agent adds its skills, memory files and cache marks after us, wherever we are listed.
     """
     system = list(filter(None, [request.system_message]))
     messages, options = window.marked(
-        [*system, *request.messages], request.tools, request.model_settings, request.model
+        [*system, *request.messages], request.tools, request.model_settings, reader
     )
     marked = {
         "messages": messages[len(system) :],
@@ -167,13 +175,14 @@ class _WatchedRequest(ModelRequest[Any]):
         changed = super().override(**overrides)
         if (window := getattr(self, "_window", None)) is None:
             return changed
-        refuse_server_state(changed.model, changed.model_settings)
+        reader = as_configured(changed.model, _running_config())
+        refuse_server_state(reader, changed.model_settings)
         frame = window.draft.frame
         counter, schemas = frame.counter, _schemas(changed)
         messages = without_our_marks([*filter(None, [changed.system_message]), *changed.messages])
         tokens = REPLY_PRIMING + sum(map(counter.message, messages))
-        is_alike = may_defer_tools(changed.model) == may_defer_tools(frame.reader)
-        tokens += (counter if is_alike else counter.for_model(changed.model)).schemas(schemas)
-        if tokens > (limit := min(frame.limit, input_limit(changed.model) or frame.limit)):
+        is_alike = may_defer_tools(reader) == may_defer_tools(frame.reader)
+        tokens += (counter if is_alike else counter.for_model(reader)).schemas(schemas)
+        if tokens > (limit := min(frame.limit, input_limit(reader) or frame.limit)):
             raise OutgrownError(tokens, limit)
-        return _watched(changed, window)
+        return _watched(changed, window, reader)

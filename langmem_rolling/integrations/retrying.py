@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables import RunnableBinding, RunnableConfig, RunnableWithFallbacks
 from langgraph.errors import GraphBubbleUp
 
 from langmem_rolling._internal.core import Core
@@ -54,19 +54,21 @@ class Accepted(NamedTuple, Generic[T]):
 
 
 def with_each_model(
-    model: object, config: RunnableConfig, attempt: Callable[[Any], Flow[T]]
+    model: Any, config: RunnableConfig, attempt: Callable[[Any], Flow[T]]
 ) -> Flow[T]:
     """Try a model and then its fallbacks, so that each is given a window of its own."""
     model = as_configured(model, config)
-    if not isinstance(model, RunnableWithFallbacks) or model.exception_key:
+    chain = model.bound if type(model) is RunnableBinding else model
+    if not isinstance(chain, RunnableWithFallbacks) or chain.exception_key:
         return (yield from attempt(model))
     errors = []
-    for each in model.runnables:
+    for each in chain.runnables:
+        bound = each if chain is model else model.model_copy(update={"bound": each})
         try:
-            return (yield from with_each_model(each, config, attempt))
+            return (yield from with_each_model(bound, config, attempt))
         except (GraphBubbleUp, GeneratorExit):
             raise
-        except model.exceptions_to_handle as error:
+        except chain.exceptions_to_handle as error:
             errors.append(error)
     raise errors[0]
 

@@ -4,7 +4,11 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.agents.middleware import (
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    wrap_model_call,
+)
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
@@ -111,6 +115,34 @@ def test_each_of_a_models_own_fallbacks_gets_a_window_that_it_reads(open_memory,
     assert large.calls[0][:80] == talk(40)
     assert "a39x" in text_of(small.calls[0])
     assert len(memory.history("t")) == 82
+
+
+def test_fallbacks_that_are_given_a_config_get_their_own_windows_too(open_memory):
+    model = sized(50_000, reply=down).with_fallbacks([small := sized(1_500)])
+    open_memory(max_tokens=50_000).wrap(model.with_config(tags=["a"])).invoke(
+        [*talk(40), "Next?"], CONFIG
+    )
+    assert "a39x" in text_of(small.calls[0])
+
+
+def test_later_middleware_may_retry_a_model_with_its_fallbacks(memory):
+    model = ScriptedModel(reply=down).with_fallbacks([ScriptedModel(reply=lambda _: "Here.")])
+    agent = create_agent(model, middleware=[memory.middleware(), ModelRetryMiddleware()])
+    assert agent.invoke({"messages": "Hello"}, CONFIG)["messages"][-1].text == "Here."
+
+
+def test_later_middleware_may_configure_the_model(memory):
+    @wrap_model_call
+    def route(request, handler):
+        model = request.model.with_config(configurable={"model": "ollama:other"})
+        return handler(request.override(model=model))
+
+    with OllamaServer() as server:
+        model = init_chat_model("ollama:local", base_url=server.url, configurable_fields=["model"])
+        create_agent(model, middleware=[memory.middleware(), route]).invoke(
+            {"messages": "Hi"}, CONFIG
+        )
+    assert server.requests[0].body["model"] == "other"
 
 
 def test_when_every_fallback_fails_the_first_error_is_raised(memory):
