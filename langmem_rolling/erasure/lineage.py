@@ -39,6 +39,7 @@ _OWN_BACKGROUND = 200
 _BACKGROUND_CHARACTERS = 5_000
 _READ_AT_ONCE = 500
 _WITHHELD_IN_SIGHT = 20
+_MOST_HEIRS = 20
 
 
 class Walk:
@@ -120,9 +121,19 @@ class Walk:
                 Edge(key, x.thread, since=x.id) for x in self._tellings(scope, fact, whole[key])
             ]
         self._ahead += [(edge, traces[edge.source]) for edge in edges]
+        for key in () if only is None else new:
+            self._hand_over(scope, whole[key].words, [e for e in edges if e.source == key])
         ledger.drop(self._session, scope, new.values())
         lineage.delete(self._session, new)
         self.facts[scope] += new.values()
+
+    def _hand_over(self, scope: int, words: Words, edges: Sequence[Edge]) -> None:
+        """Record that a dropped fact's readers have had its other words from the messages."""
+        readers = [edge._replace(made=0) for edge in edges if edge.thread]
+        heirs = said_with(self._session, scope, words, 1, _MOST_HEIRS) if readers else []
+        lineage.add(
+            self._session, [x._replace(source=message_key(row)) for row in heirs for x in readers]
+        )
 
     def _tellings(self, scope: int, fact: FactRow, trace: Trace) -> list[Record]:
         """Return a fact's sources, and the other messages in which the user said it."""

@@ -193,7 +193,7 @@ def test_a_secret_is_in_the_archive_and_in_nothing_made_from_it(open_memory):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491, 1910, 10778])
+@pytest.mark.parametrize("seed", [*range(5), 1159, 1225, 1282, 1491, 1910, 10778, 24783])
 def test_a_random_sequence_with_models_that_repeat_everything(database, seed):
     Echoing(seed, database).play()
 
@@ -414,3 +414,13 @@ def test_an_unread_message_that_shares_words_with_a_forgotten_fact_gives_its_own
     memory.forget(fact_id=memory.remember(forgotten, user_id="ming").id)
     assert [new.text for new in memory.learn("ming")] == [fact]
     assert found(memory, said) == [said]
+
+
+def test_an_echo_of_a_diary_entry_goes_with_a_message_that_is_erased_after_the_entry(open_memory):
+    memory = open_memory(max_tokens=4_000)
+    memory.add(["My account is QX551.", AIMessage("Noted.", id="reply")], **HERE)
+    assert "QX551" in text_of(answer(memory, "b", "Hello", "Welcome back, QX551.").calls[0])
+    memory.forget(thread_id="t", message_id="reply")
+    assert "Welcome back, QX551." in found(memory, "QX551")
+    memory.forget(thread_id="t")
+    assert found(memory, "QX551") == []
