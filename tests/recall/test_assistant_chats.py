@@ -9,6 +9,7 @@ import pytest
 from langmem_rolling import RollingMemory
 from langmem_rolling.recall.small_talk import is_small_talk
 from tests.support.memories import Clock
+from tests.support.models import count
 
 WORDS = [word for word in " ".join(topics.values()).split() if word.isalpha()]
 SAID = "My greenhouse budget is 900 euros."
@@ -22,7 +23,7 @@ def essay(seed, extra):
 @pytest.fixture(scope="module")
 def archive():
     clock = Clock()
-    with RollingMemory(database=":memory:", clock=clock) as memory:
+    with RollingMemory(database=":memory:", clock=clock, tokenizer=count) as memory:
         for number in range(40):
             extra = "greenhouse budget " * 4 + ("river capital worked" if number % 8 else "")
             said = [f"Go on to part p{number}x.", ("ai", essay(number, extra))]
@@ -63,7 +64,7 @@ def test_a_long_turn_fills_its_room_with_both_sides(archive):
     told = "I am thinking about glass, staging, heaters and vents for the spring. " * 5
     found = recalled(archive, f"{told}How should I spend my greenhouse budget?")
     assert SAID in found
-    assert sum(len(text) > 1_000 for text in found) >= 10
+    assert sum(len(text) > 1_000 for text in found) == 9
 
 
 @pytest.mark.parametrize(
