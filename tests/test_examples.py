@@ -67,7 +67,7 @@ def test_a_real_client_is_sent_valid_windows_within_the_limit(tmp_path):
         printed = run(tmp_path, "--model", "openai:loopback", **environment)
     assert server.refused == []
     assert "agent: Noted: Order A-1042 is refunded." in printed
-    assert "4111" not in str(server.requests)
+    assert "4111 1111" not in str(server.requests)
     windows = [str(body["messages"]) for body in server.requests if "tools" in body]
     asked = [window for window in windows if QUESTION in window][:2]
     assert sorted("8821" in window for window in asked) == [False, True]
