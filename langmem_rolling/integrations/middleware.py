@@ -65,8 +65,8 @@ class RollingMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
         # Later middleware is left the caller's own model, unless a fallback reads less.
         reader = as_configured(request.model, config := _running_config())
-        limit, *others = (limit_for(self._core, one) for one in readers_of(reader))
-        if min(others, default=limit) < limit:
+        limits = filter(None, map(input_limit, readers_of(reader)[1:]))
+        if any(limit < limit_for(self._core, reader) for limit in limits):
             return with_each_model(reader, config, attempt)
         return self._ask(request, handler, reader)
 

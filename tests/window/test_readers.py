@@ -145,6 +145,11 @@ def test_later_middleware_may_configure_the_model(memory):
     assert server.requests[0].body["model"] == "other"
 
 
+def test_a_fallback_with_no_profile_does_not_stop_a_model_that_has_one(open_memory):
+    model = sized(5_000, reply=lambda _: "Here.").with_fallbacks([ScriptedModel()])
+    assert ask(open_memory(max_tokens="model"), "middleware", model, "Hello").text == "Here."
+
+
 def test_when_every_fallback_fails_the_first_error_is_raised(memory):
     model = ScriptedModel(reply=down).with_fallbacks([ScriptedModel(reply=lambda _: 1 / 0)])
     with pytest.raises(ConnectionError):
