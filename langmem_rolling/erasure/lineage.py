@@ -304,7 +304,7 @@ def changed(session: Session, thread: Thread) -> Thread:
 
 
 def note_reason(session: Session, scope: int, row: int, trace: Trace) -> None:
-    """Keep which of a withheld message's words a later one may not repeat."""
+    """Keep which of a message's words may not recur, in a later message or as a fact."""
     clauses = [sorted(clause) for clause in trace.clauses]
     reason = [clauses, sorted(trace.marks), trace.is_told, trace.is_forgotten, trace.lacks]
     lineage.set_reason(session, scope, row, reason)

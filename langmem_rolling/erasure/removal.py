@@ -115,10 +115,12 @@ class Removal:
         sources = ledger.origins(session, scope, ids)
         self._walk.drop_facts(scope, rows, is_forgotten=not has_faded)
         facts.mark(session, scope, sources, facts.READ)
+        if has_faded:
+            return
         forgotten = words_of("\n".join(fact.text for fact in rows))
-        for record in () if has_faded else messages.records(session, scope, {*sources, *mentions}):
+        for record in messages.records(session, scope, {*sources, *mentions}):
             self._walk.take_back(record, forgotten)
-        for fact in () if has_faded else rows:
+        for fact in rows:
             note_unread_mentions(session, scope, words_of(fact.text))
 
     def along(self, edges: Sequence[lineage.Edge]) -> None:

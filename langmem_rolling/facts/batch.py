@@ -80,15 +80,15 @@ class Batch:
         states = set(facts.read_states(session, scope, self.ids).values())
         if threads.scope_epoch(session, scope) != self._epoch or states != {1}:
             return None
-        for claim in answer.claims:
-            sources = [one.record for one in sources_of(claim.text, claim.sources, self.said)]
-            if withhold_if_forgotten(session, claim.text, sources):
+        claims = [(one, sources_of(one.text, one.sources, self.said)) for one in answer.claims]
+        for claim, sources in claims:
+            if withhold_if_forgotten(session, claim.text, [one.record for one in sources]):
                 # The diary's entry may repeat it too, so the others are read again without it.
                 return []
         stored: dict[int, FactRow] = {}
-        for number, claim in enumerate(answer.claims, 1):
+        for number, (claim, sources) in enumerate(claims, 1):
             corrected = [stored[claim.corrects]] if claim.corrects in stored else []
-            if fact := self._store_claim(session, claim, corrected):
+            if fact := self._store_claim(session, claim, sources, corrected):
                 stored[number] = fact
         for number, thread in enumerate(self._threads, 1):
             if number in answer.diary and self._settings.keeps_diary and not self._guest:
@@ -136,9 +136,9 @@ class Batch:
             day = said_on
 
     def _store_claim(
-        self, session: Session, claim: prompt.Claim, corrected: list[FactRow]
+        self, session: Session, claim: prompt.Claim, sources: list[Said], corrected: list[FactRow]
     ) -> FactRow | None:
-        known, sources = self._known, sources_of(claim.text, claim.sources, self.said)
+        known = self._known
         replaced = [known[n] for n in claim.replaces if n in known and n != claim.contradicts]
         replaced += corrected
         # An application's own prompt may well want what was asked, or a guess.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import chain, zip_longest
+from itertools import chain
 
 from pydantic import BaseModel
 
@@ -20,6 +20,7 @@ from langmem_rolling.facts.standing import strength_of
 from langmem_rolling.identity import sharing
 from langmem_rolling.identity.callers import check_id, running_mode
 from langmem_rolling.messages.providers.limits import window_limit
+from langmem_rolling.recall.ranking import in_turns
 from langmem_rolling.settings import Settings
 from langmem_rolling.storage import facts, messages, threads
 from langmem_rolling.storage.facts import NOTABLE, STATED, STATED_IN_A_TURN, VITAL, FactRow
@@ -59,8 +60,7 @@ def search(
             rows = [f for f in rows if not f.diary_of and passes(unpack_metadata(f.metadata))]
             described = describe_facts(session, core.settings, scope, rows[:count])
         lists.append([replace(fact, shared_id=shared_id) for fact in described])
-    in_order = zip_longest(*lists) if query else lists
-    return list(filter(None, chain.from_iterable(in_order)))[:count]
+    return (in_turns(lists) if query else list(chain.from_iterable(lists)))[:count]
 
 
 def remember(

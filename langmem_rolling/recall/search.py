@@ -1,7 +1,6 @@
 """Searches the archive on request: for an application, and for an agent's tools."""
 
 from datetime import date, datetime, time, tzinfo
-from itertools import chain, zip_longest
 
 from langmem_rolling._internal.core import Core
 from langmem_rolling._internal.flow import Flow
@@ -10,6 +9,7 @@ from langmem_rolling.errors import InvalidInputError
 from langmem_rolling.identity.callers import Caller, optional_id, running_caller
 from langmem_rolling.identity.ownership import access_of, find_thread
 from langmem_rolling.messages.text import role_of
+from langmem_rolling.recall.ranking import in_turns
 from langmem_rolling.storage import messages, threads
 from langmem_rolling.storage.columns import EVERYWHERE, Bounds, pack_time
 from langmem_rolling.types import Hit
@@ -72,7 +72,7 @@ def search_for_agent(
         # A task would pass for the user's words.
         rankings.append([hit for hit in found if role_of(hit.message) != "user"])
     # Words are weighed within each scope, so scores cannot be compared. The rankings take turns.
-    hits = filter(None, chain.from_iterable(zip_longest(*rankings)))
+    hits = in_turns(rankings)
     # The message being answered matches any search for it best.
     return [hit for hit in hits if messages.parse_ref(hit.ref) != access.request][:limit]
 

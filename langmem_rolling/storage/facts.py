@@ -238,9 +238,9 @@ def replies_before(session: Session, scope: int, ids: Iterable[int]) -> dict[int
 def said_in_groups(session: Session, scope: int, ids: Iterable[int]) -> set[int]:
     """Return those of some named messages in whose thread someone else speaks as a user too."""
     threads = dict(_on_rows(session, "SELECT id, thread FROM memory_messages", scope, "id", ids))
-    other = """SELECT 1 FROM memory_messages m CROSS JOIN memory_messages o
+    other = f"""SELECT 1 FROM memory_messages m CROSS JOIN memory_messages o
                WHERE m.scope = ? AND m.id = ? AND o.scope = m.scope AND o.thread = m.thread
-                 AND o.role = 'user' AND o.erased = 0 AND o.unread <> -1
+                 AND o.role = 'user' AND o.erased = 0 AND o.unread <> {BARRED}
                  AND lower(COALESCE(o.speaker, '')) <> lower(m.speaker) LIMIT 1"""
     samples = {thread: key for key, thread in threads.items()}
     groups = {thread for thread, key in samples.items() if session.execute(other, [scope, key])}

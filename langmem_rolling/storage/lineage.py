@@ -103,7 +103,7 @@ def withhold(session: Session, scope: int, ids: Iterable[int]) -> None:
 
 
 def set_reason(session: Session, scope: int, message: int, reason: object) -> None:
-    """Note what a message is withheld for."""
+    """Note what a message is withheld for, or would be once it is read for facts."""
     sql = "UPDATE memory_messages SET withheld_for = ? WHERE scope = ? AND id = ?"
     session.execute(sql, [json.dumps(reason), scope, message])
 

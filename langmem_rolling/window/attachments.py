@@ -64,13 +64,17 @@ def without_oldest(steps: list[Step], room: int, frame: Frame) -> list[Step]:
     for step, at in holders:
         slot, is_newest = step[at], step[at] is newest
         is_heavy = size > 0 and not (is_newest and is_spared)
-        # A file of text is cut later, as any text is.
-        is_text = all(file_text(block) is not None for block in attachments_of(slot.message))
-        if is_heavy or (tokens > 0 and not (is_newest or is_text or is_pinned_step(step))):
+        may_go = tokens > 0 and not (is_newest or is_pinned_step(step))
+        if is_heavy or (may_go and not _has_only_text_files(slot)):
             step[at] = _lightened(slot, size if is_newest else math.inf, frame)
             tokens -= slot.size - step[at].size
             size -= bytes_of([slot]) - bytes_of([step[at]])
     return steps
+
+
+def _has_only_text_files(slot: Slot) -> bool:
+    """Those are cut later, as any text is."""
+    return all(file_text(block) is not None for block in attachments_of(slot.message))
 
 
 def _lightened(slot: Slot, excess: float, frame: Frame) -> Slot:

@@ -32,7 +32,7 @@ _PASSAGE = re.compile(
     r".{100,500}?(?:\n\n|\Z)|.{200,500}(?:\n|[.!?] |[。！？])|.{1,500}", re.DOTALL
 )
 _QUESTION, _MOST_TERMS = 600, 200
-_OUTER_PARAGRAPHS = 3
+_OUTER_PARAGRAPHS, _OPENING = 3, 200
 _ASKING = re.compile(r"[^\n]{1,200}(?:？|\?(?![a-z0-9]))")
 _COMMON = 8
 """A term that is in more than one passage of so many tells none from the others."""
@@ -127,13 +127,10 @@ def _passages(text: str, asked: Sequence[str]) -> list[Span]:
     """Return the spans of the passages that match: each question's best, then each one's second."""
     spans = [found.span() for found in _PASSAGE.finditer(text)] if asked else []
     folded = [fold(text[start:stop]) for start, stop in spans]
-    rankings = []
+    rankings, ends = [], text[:_QUESTION] + text[-_QUESTION:]
     for question in asked:
         # A request's own ends stay anyway, and would be its best matches.
-        is_own = (
-            question[:_LEAST_FOR_PASSAGES].partition("\n")[0]
-            in text[:_QUESTION] + text[-_QUESTION:]
-        )
+        is_own = question[:_OPENING].partition("\n")[0] in ends
         margin = _QUESTION if is_own else 0
         ranked = (spans[at] for at in _matches(folded, question))
         rankings.append([(a, b) for a, b in ranked if b > margin and a < len(text) - margin])

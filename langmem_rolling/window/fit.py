@@ -219,13 +219,17 @@ class _Squeeze:
         return result if result.size <= tokens or not tokens else self._cut(slot, 0)
 
     def _leasts(self, step: Step) -> list[int]:
-        is_spared = self._spare_pins and self._draft.must_stay(step)
-        is_spared = is_spared and size_of([step]) <= self._budget.room // 2
-        if is_spared or (self._spare_request and step is self._request):
-            return [slot.size for slot in step]
+        spared = {id(slot) for slot in self._spared(step)}
+        return [slot.size if id(slot) in spared else self._least(slot) for slot in step]
+
+    def _spared(self, step: Step) -> Step:
+        """Return what stays whole of a step: all of it, or else the results that are kept."""
+        if self._spare_request and step is self._request:
+            return step
+        if not (self._spare_pins and self._draft.must_stay(step)):
+            return []
         kept = [slot for slot in step if holds_any([slot], self._draft.kept_results.values())]
-        kept = kept if self._spare_pins and size_of([kept]) <= self._budget.room // 2 else []
-        return [slot.size if any(slot is k for k in kept) else self._least(slot) for slot in step]
+        return next((x for x in (step, kept) if size_of([x]) <= self._budget.room // 2), [])
 
     def _least(self, slot: Slot) -> int:
         if slot.size <= self._floor or not slot.whole:
